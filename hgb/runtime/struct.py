@@ -1,0 +1,105 @@
+"""State that Python and kernels share: a class of annotated fields that a kernel receives as one pointer."""
+
+import ctypes
+from typing import Annotated, Any, ClassVar, NamedTuple, get_args, get_origin
+
+import numpy as np
+
+Bytes = Annotated[np.ndarray, np.uint8, 1]
+Bytes2 = Annotated[np.ndarray, np.uint8, 2]
+Bytes3 = Annotated[np.ndarray, np.uint8, 3]
+Int32s = Annotated[np.ndarray, np.int32, 1]
+Int32s2 = Annotated[np.ndarray, np.int32, 2]
+Ints = Annotated[np.ndarray, np.int64, 1]
+Ints2 = Annotated[np.ndarray, np.int64, 2]
+Ints3 = Annotated[np.ndarray, np.int64, 3]
+Singles = Annotated[np.ndarray, np.float32, 1]
+Singles2 = Annotated[np.ndarray, np.float32, 2]
+Floats = Annotated[np.ndarray, np.float64, 1]
+Floats2 = Annotated[np.ndarray, np.float64, 2]
+Floats3 = Annotated[np.ndarray, np.float64, 3]
+
+CACHE_LINE = 64
+
+
+class Field(NamedTuple):
+    """Where a field lies, in 8-byte words. An array is its address followed by its shape."""
+
+    word: int
+    kind: Any  # int, float, np.ndarray, Task or a Struct class
+    dtype: np.dtype | None = None
+    ndim: int = 0
+
+
+class Struct:
+    """Kernels may assign the number fields; arrays, tasks and other structs are assigned from Python only.
+
+    Fields left unset are zero or empty. Attributes without an annotation are ordinary Python attributes.
+    """
+
+    fields: ClassVar[dict[str, Field]] = {}
+    size: ClassVar[int] = 0
+
+    def __init_subclass__(cls) -> None:
+        cls.fields = dict(cls.fields)
+        for name, annotation in cls.__dict__.get("__annotations__", {}).items():
+            if get_origin(annotation) is Annotated:
+                _, dtype, ndim = get_args(annotation)
+                field = Field(cls.size, np.ndarray, np.dtype(dtype), ndim)
+            else:
+                field = Field(cls.size, int if annotation is bool else annotation)
+            cls.fields[name] = field
+            cls.size += 1 + field.ndim
+            setattr(cls, name, _accessor(name, field))
+
+    def __init__(self, **values: Any) -> None:
+        memory = (ctypes.c_int64 * self.size)()
+        self.address = ctypes.addressof(memory)
+        self._ints = memoryview(memory).cast("B").cast("q")
+        self._floats = memoryview(memory).cast("B").cast("d")
+        self._held: dict[str, Any] = {}
+        for name, value in values.items():
+            setattr(self, name, value)
+
+
+def _accessor(name: str, field: Field) -> property:
+    word = field.word
+
+    def set_int(self: Any, value: int) -> None:
+        self._ints[word] = value
+
+    def set_float(self: Any, value: float) -> None:
+        self._floats[word] = value
+
+    def set_array(self: Any, array: np.ndarray) -> None:
+        if array.dtype != field.dtype or array.ndim != field.ndim or not array.flags.c_contiguous:
+            raise TypeError(f"{name} must be a contiguous {field.ndim}-D array of {field.dtype}")
+        self._held[name] = array
+        for at, value in enumerate((address_of(array), *array.shape), word):
+            self._ints[at] = value
+
+    def set_pointer(self: Any, target: Any) -> None:
+        self._held[name] = target
+        self._ints[word] = target.address
+
+    if field.kind is int:
+        return property(lambda self: self._ints[word], set_int)
+    if field.kind is float:
+        return property(lambda self: self._floats[word], set_float)
+    return property(lambda self: self._held[name], set_array if field.ndim else set_pointer)
+
+
+def address_of(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+def aligned(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line. NumPy promises only 16 bytes, so vectors would straddle lines."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -address_of(raw) % CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

@@ -1,0 +1,143 @@
+"""Threads that share out the chunks of a task, from Python or from inside a kernel.
+
+Nobody waits for an idle thread, only for chunks that were begun, so a busy machine slows a fit gently. Threads
+exist only inside a `with` block: there is no pool to break in a fork or to burn time after a fit.
+"""
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+from typing import Any, Self
+
+import numpy as np
+
+from hgb.runtime.kernel import FAILED, Task, helper, invoke, task
+from hgb.runtime.ops import atomic_add, atomic_load, atomic_store, call, compare_and_swap, minimum, pause
+from hgb.runtime.struct import Ints, Ints2, Struct, aligned
+
+_ROUND, _TASK, _JOB, _QUIT, _FAILED = range(5)
+_APART = 16  # words between counters, so that each has its own pair of cache lines
+_SPINS = 3000  # about 0.1 ms: longer than Python takes between two kernels
+
+if sys.platform == "win32":
+    _SLEEP, _LONGEST_SLEEP = ctypes.windll.kernel32.Sleep, 1
+else:
+    _SLEEP, _LONGEST_SLEEP = ctypes.CDLL(None).usleep, 1000
+
+
+class Team(Struct):
+    threads: int
+    notice: Ints  # what is being run
+    unfinished: Ints
+    queues: Ints2  # each thread's chunks, as stop << 32 | next; a thread keeps its data from one task to the next
+    sleep: int
+    share: Task
+
+    def __init__(self, threads: int) -> None:
+        board = aligned((threads + 2, _APART), np.int64)
+        super().__init__(threads=threads, notice=board[0], unfinished=board[1], queues=board[2:], share=_share)
+        self.sleep = ctypes.cast(_SLEEP, ctypes.c_void_p).value or 0
+        self._workers: list[threading.Thread] = []
+
+    def __enter__(self) -> Self:
+        self.notice[_QUIT] = 0
+        for thread in range(1, self.threads):
+            _ = _serve.address  # a worker that compiled would hold the GIL against the fit
+            self._workers.append(threading.Thread(target=_serve, args=(self, 0, thread), name="hgb", daemon=True))
+            self._workers[-1].start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.notice[_QUIT] = 1
+        while self._workers:
+            self._workers.pop().join()
+
+    def run(self, work: Task, job: Struct, chunks: int) -> None:
+        """Call `work(job, chunk, thread)` once for each chunk."""
+        self.notice[_TASK], self.notice[_JOB] = work.address, job.address
+        _share(self, chunks)
+
+
+@helper
+def run(team: Team, work: Task, job: Any, chunks: int) -> None:
+    """`Team.run` for kernels."""
+    team.notice[_TASK] = work
+    team.notice[_JOB] = job.address
+    invoke(team.share, team, chunks, 0)
+
+
+@helper
+def _wait(team: Team, waited: int) -> int:
+    if waited < _SPINS:
+        pause()
+    else:
+        call(team.sleep, minimum((waited - _SPINS) >> 2, _LONGEST_SLEEP), 0, 0)
+    return waited + 1
+
+
+@helper
+def _work(team: Team, thread: int) -> None:
+    """Empty this thread's queue, then help with the others'."""
+    for step in range(team.threads):
+        queue = team.queues[(thread + step) % team.threads]
+        while True:
+            state = atomic_load(queue, 0)
+            chunk = state & 0xFFFFFFFF
+            if chunk >= state >> 32:
+                break
+            # The notice is read after the claim: it cannot change while a claimed chunk is unfinished.
+            if compare_and_swap(queue, 0, state, state + 1):
+                if call(team.notice[_TASK], team.notice[_JOB], chunk, thread) == FAILED:
+                    team.notice[_FAILED] = 1
+                atomic_add(team.unfinished, 0, -1)
+
+
+@task
+def _share(team: Team, chunks: int, _: int) -> None:
+    threads = minimum(team.threads, chunks)
+    if threads <= 1:
+        for chunk in range(chunks):
+            invoke(team.notice[_TASK], team.notice[_JOB], chunk, 0)  # type: ignore[arg-type]
+        return
+    team.unfinished[0] = chunks
+    for thread in range(threads):
+        atomic_store(team.queues[thread], 0, ((thread + 1) * chunks // threads) << 32 | thread * chunks // threads)
+    atomic_store(team.notice, _ROUND, team.notice[_ROUND] + 1)
+    _work(team, 0)
+    waited = 0
+    while atomic_load(team.unfinished, 0):
+        waited = _wait(team, waited)
+    if team.notice[_FAILED]:
+        raise IndexError
+
+
+@task
+def _serve(team: Team, _: int, thread: int) -> None:
+    seen = waited = 0
+    while not atomic_load(team.notice, _QUIT):
+        latest = atomic_load(team.notice, _ROUND)
+        if latest == seen:
+            waited = _wait(team, waited)
+        else:
+            _work(team, thread)
+            seen, waited = latest, 0
+
+
+@functools.cache
+def _cores(affinity: int) -> int:
+    import joblib
+
+    return joblib.cpu_count()
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """`None` and -1 mean every core that affinity and the container's quota allow, -2 all but one, and so on."""
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    cores = _cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
+    limit = os.environ.get("OMP_NUM_THREADS", "")  # how joblib and batch schedulers share a machine out
+    if limit.isdecimal() and int(limit) > 0:
+        cores = min(cores, int(limit))
+    return max(1, cores + 1 + (n_jobs or -1))

@@ -1,11 +1,13 @@
 """The typed columns that every kind of input is turned into."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 Kind = Literal["number", "category", "date"]
+MAX_DIGITS = 64  # of a zero-padded code that a number can stand for
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,30 @@ class Categories:
 
 @dataclass(frozen=True)
 class Dates:
-    """A datetime64 array, with NaT for missing."""
+    """A datetime64[us] array, with NaT for missing. Times that came with a zone are in UTC."""
 
     values: np.ndarray
 
 
 Column = Numbers | Categories | Dates
+
+
+def is_missing(column: Column) -> np.ndarray:
+    """Which rows have no value."""
+    if isinstance(column, Categories):
+        return column.codes < 0
+    if isinstance(column, Numbers) and column.missing is not None:
+        return column.missing
+    return np.isnan(column.values)
+
+
+def take(column: Column, rows: Any) -> Column:
+    """The given rows of a column. A category keeps all its levels."""
+    if isinstance(column, Categories):
+        return Categories(column.codes[rows], column.levels)
+    if isinstance(column, Dates):
+        return Dates(column.values[rows])
+    return Numbers(column.values[rows], None if column.missing is None else column.missing[rows])
 
 
 @dataclass(frozen=True)
@@ -40,6 +60,20 @@ class ColumnSpec:
 
     name: str
     kind: Kind
+    decimal: str | None = None  # settles 1,234
+    dayfirst: bool | None = None  # settles 01/02/2024
+    digits: int | None = 0  # a number names a level once padded to this width; None if numbers name no level
+    empty: bool = False  # training saw no value, so later values of any type are missing
+
+    def is_valid(self) -> bool:
+        return (
+            isinstance(self.name, str)
+            and self.kind in get_args(Kind)
+            and self.decimal in (None, ".", ",")
+            and isinstance(self.dayfirst, bool | None)
+            and (self.digits is None or (type(self.digits) is int and 0 <= self.digits <= MAX_DIGITS))
+            and isinstance(self.empty, bool)
+        )
 
 
 @dataclass(frozen=True)
@@ -48,6 +82,37 @@ class Schema:
 
     columns: tuple[ColumnSpec, ...]
     named: bool
+    array_width: int | None = None  # of the training array, if some of its columns were not features
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def all_numbers(self) -> bool:
+        return all(column.kind == "number" for column in self.columns)
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain lists and dicts. Defaults are left out, as a schema can have a million columns."""
+        defaults = asdict(ColumnSpec("", "number")) | {"name": None, "kind": None}
+        columns = [{key: value for key, value in vars(c).items() if value != defaults[key]} for c in self.columns]
+        return {"columns": columns, "named": self.named, "array_width": self.array_width}
+
+    @classmethod
+    def from_json(cls, obj: Any) -> "Schema":
+        """The inverse of `to_json`. Raises ValueError for anything that it could not have written."""
+        try:
+            schema = cls(**{**obj, "columns": tuple(ColumnSpec(**column) for column in obj["columns"])})
+        except (TypeError, KeyError) as error:
+            raise ValueError(f"malformed schema: {error}") from None
+        if not schema.columns or not all(column.is_valid() for column in schema.columns):
+            raise ValueError("malformed schema: a column is absent or invalid")
+        if len(set(schema.names)) < len(schema.columns):
+            raise ValueError("malformed schema: two columns have one name")
+        width = schema.array_width
+        if not isinstance(schema.named, bool) or not (width is None or (type(width) is int and width > 0)):
+            raise ValueError("malformed schema: 'named' or 'array_width' is invalid")
+        return schema
 
 
 @dataclass(frozen=True)
@@ -61,3 +126,21 @@ class Table:
     rows: int
     columns: tuple[Column, ...] = ()
     matrix: Any = None
+
+    def column(self, index: int) -> Column:
+        """One column: a view of a dense matrix, or a dense copy out of a sparse one."""
+        return self.columns[index] if self.matrix is None else matrix_column(self.matrix, index)
+
+    def take(self, rows: Any) -> "Table":
+        """The rows picked by indices, a mask or a slice."""
+        if self.matrix is None:
+            columns = tuple(take(column, rows) for column in self.columns)
+            return Table(self.schema, len(is_missing(columns[0])), columns)
+        matrix = self.matrix[rows]
+        if not isinstance(matrix, np.ndarray):
+            matrix.sort_indices()  # picking rows out of order unsorts a CSC matrix
+        return Table(self.schema, matrix.shape[0], matrix=matrix)
+
+
+def matrix_column(matrix: Any, index: int) -> Numbers:
+    return Numbers(matrix[:, index] if isinstance(matrix, np.ndarray) else matrix[:, [index]].toarray().ravel())

@@ -1,0 +1,57 @@
+"""One spelling for each category level, so that levels match by value whatever type they arrive in."""
+
+import datetime
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from hgb.data.raw import Text
+from hgb.data.table import MAX_DIGITS, Categories
+
+_SPELLINGS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
+_WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+_NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+
+
+def level(value: Any) -> str:
+    """A value's canonical text, which is empty if it is missing. 1, 1.0, "1" and "1.0" agree; "01" differs."""
+    if isinstance(value, str):
+        text = value.strip()
+        if not text.isascii():
+            return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+        if "." in text and (whole := _WHOLE_FLOAT.fullmatch(text)):
+            return whole[1]
+        return _SPELLINGS.get(text, text)
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if float(value).is_integer() else repr(float(value))
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return level(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+
+
+def categories(text: Text) -> Categories:
+    """Canonical levels, sorted, and only those in use."""
+    spelled = [level(value) for value in text.as_list()]
+    if len(text.codes) == 1:  # serving one row at a time
+        only = spelled[text.codes[0]] if text.codes[0] >= 0 else ""
+        return Categories(np.array([0 if only else -1], np.int32), [only] if only else [])
+    used = np.flatnonzero(text.counts()).tolist()
+    used.sort(key=spelled.__getitem__)
+    ordered = np.array(spelled, object)[used]
+    first = ordered != np.append(np.array([""], object), ordered[:-1])
+    codes = np.full(len(spelled), -1, np.int32)
+    codes[used] = np.cumsum(first) - 1  # "" sorts before every level, and so gets -1
+    return Categories(text.spread(codes, -1), ordered[first].tolist())
+
+
+def digits(levels: list[str]) -> int | None:
+    """The width to which a number must be padded to name one of these levels, or None if no width will do."""
+    numerals = list(filter(_NUMERAL.fullmatch, levels))
+    if not any(text[0] == "0" and text[1:2].isdigit() for text in numerals):
+        return 0 if numerals or set(levels) <= {"True", "False"} else None
+    width = len(numerals[0])
+    return width if width <= MAX_DIGITS and all(len(text) == width for text in numerals) else None

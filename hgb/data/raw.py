@@ -1,0 +1,90 @@
+"""Columns as a source hands them over, before their kind is known."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from hgb.data.table import Dates, Numbers
+
+MOMENT = np.dtype("datetime64[us]")
+
+# The quickest way to parse a column of a text file. "." and "," ask for floats with that decimal mark.
+# A hint changes speed only: a block that does not fit it comes as Text.
+Hint = Literal["auto", ".", ",", "date", "text"]
+
+
+@dataclass(frozen=True)
+class Text:
+    """`values[codes[row]]` is a row's value as written; code -1 is missing.
+
+    `values` is a list or an Arrow string array, and may hold repeats and values that no row uses. `origin` says what
+    the source knew: nothing (a CSV), that these are strings, or that they are categories, which can be of any type.
+    """
+
+    codes: np.ndarray
+    values: Any
+    origin: Literal["untyped", "string", "category"]
+
+    def as_list(self) -> list[Any]:
+        return self.values if isinstance(self.values, list) else self.values.to_pylist()
+
+    def as_arrow(self) -> Any:
+        import pyarrow as pa
+
+        return pa.array(self.values, pa.large_string()) if isinstance(self.values, list) else self.values
+
+    def counts(self) -> np.ndarray:
+        """How many rows use each value."""
+        return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
+
+    def spread(self, per_value: np.ndarray, missing: Any) -> np.ndarray:
+        """One entry a row, from one entry a value."""
+        return np.append(per_value, np.array(missing, per_value.dtype))[self.codes]
+
+
+@dataclass(frozen=True)
+class Decimals(Numbers):
+    """Floats parsed from text in which `mark` was the decimal mark."""
+
+    mark: str = "."
+
+
+Raw = Numbers | Dates | Text
+
+
+class Block(NamedTuple):
+    """Consecutive rows of some columns."""
+
+    rows: int
+    columns: dict[str, Raw]
+
+
+class Source:
+    """Anything that holds a table."""
+
+    names: list[str]
+    named = True
+    label = "the data"
+    matrix: Any = None  # the whole table, if it is one numeric array
+    index: Any = None  # pandas row labels
+
+    def blocks(self, hints: Mapping[str, Hint], skip_blank: bool) -> Iterator[Block]:
+        """The columns that `hints` names, in at least one block. The caller may refine hints between blocks.
+
+        `skip_blank` drops a text file's rows of bare separators.
+        """
+        raise NotImplementedError
+
+    def where(self, row: int) -> str:
+        """Words that lead a user to a row that `blocks` has yielded."""
+        return f"row {row}"
+
+
+class BadValue(Exception):
+    """A value that its column cannot hold. Whoever knows the source turns it into an InputError."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row, self.problem = row, problem

@@ -1,0 +1,144 @@
+"""Typed columns from any source: all at once for training, or block by block with specs that are known."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from hgb.data.arrays import Columns
+from hgb.data.convert import convert, convert_all, join_text, needs_spelling
+from hgb.data.evidence import Evidence, decide, decimal_mark, first_given, has_decimal_commas
+from hgb.data.levels import digits
+from hgb.data.options import ReadOptions
+from hgb.data.raw import BadValue, Block, Decimals, Hint, Raw, Source, Text
+from hgb.data.table import Categories, Column, ColumnSpec, Kind
+from hgb.errors import InputError
+
+
+def bad_value(source: Source, name: str, bad: BadValue, start: int = 0) -> InputError:
+    return InputError(f"Column {name!r}, {source.where(start + bad.row)}: {bad.problem}.")
+
+
+class Survey:
+    """One pass over some columns, which gathers the evidence for their kinds."""
+
+    def __init__(self, source: Source, names: Iterable[str], kinds: Mapping[str, Kind], skip_blank: bool) -> None:
+        self.source, self.kinds, self.skip_blank = source, kinds, skip_blank
+        self.evidence = {name: Evidence() for name in names}
+        self.rows = 0
+
+    def blocks(self) -> Iterator[Block]:
+        hints: dict[str, Hint] = {n: "text" if self.kinds.get(n) == "category" else "auto" for n in self.evidence}
+        for block in self.source.blocks(hints, self.skip_blank):
+            for name, raw in block.columns.items():
+                if self.kinds.get(name) != "category":
+                    self.evidence[name].add(raw)
+                    hints[name] = self.evidence[name].hint()
+            self.rows += block.rows
+            yield block
+
+    def specs(self, options: ReadOptions) -> dict[str, ColumnSpec]:
+        return decide(self.evidence, self.kinds, options)
+
+
+def read_whole(
+    survey: Survey, options: ReadOptions, known: Mapping[str, ColumnSpec], labels: Collection[str] = ()
+) -> tuple[dict[str, ColumnSpec], dict[str, Column | Text]]:
+    """Every row of the survey's columns. Columns in `labels` stay as written if they are text."""
+    source = survey.source
+    parts = _gather(survey.blocks())
+    specs = survey.specs(options) | adapt(known, survey.evidence, options)
+    in_memory = isinstance(source, Columns)
+    stale = [] if in_memory else [n for n, raws in parts.items() if any(needs_spelling(r, specs[n]) for r in raws)]
+    if stale:
+        parts |= _gather(source.blocks(dict.fromkeys(stale, "text"), survey.skip_blank))
+
+    def finish(name: str) -> Column | Text:
+        raws = parts.pop(name)  # so that the blocks are freed as the columns are built
+        texts = [raw for raw in raws if isinstance(raw, Text)]
+        if (
+            name in labels
+            and len(texts) == len(raws)
+            and (specs[name].kind == "category" or texts[0].origin != "untyped")
+        ):
+            return join_text(texts)
+        try:
+            return convert_all(raws, specs[name])
+        except BadValue as bad:
+            raise bad_value(source, name, bad) from None
+
+    names = list(parts)
+    if in_memory:
+        columns = dict(zip(names, map(finish, names), strict=True))
+    else:
+        from hgb.data.files import threads
+
+        with ThreadPoolExecutor(threads(), "hgb-read") as pool:
+            columns = dict(zip(names, pool.map(finish, names), strict=True))
+    for name, column in columns.items():
+        if isinstance(column, Categories) and name not in known:
+            specs[name] = replace(specs[name], digits=digits(column.levels))
+    return specs, columns
+
+
+def _gather(blocks: Iterator[Block]) -> dict[str, list[Raw]]:
+    parts: dict[str, list[Raw]] = {}
+    for block in blocks:
+        for name, raw in block.columns.items():
+            parts.setdefault(name, []).append(raw)
+    return parts
+
+
+def adapt(
+    specs: Mapping[str, ColumnSpec], evidence: Mapping[str, Evidence], options: ReadOptions
+) -> dict[str, ColumnSpec]:
+    """The specs for new data. Kinds never change, but its values may prove that it was saved in another locale."""
+    seen = {name: evidence[name] for name in specs if name in evidence}
+    commas = has_decimal_commas(found for name, found in seen.items() if specs[name].kind == "number")
+    adapted = dict(specs)
+    for name, found in seen.items():
+        spec = specs[name]
+        if spec.kind == "number":
+            mark = options.decimal or decimal_mark(name, found, commas and spec.decimal != ",") or spec.decimal
+            adapted[name] = replace(spec, decimal=mark)
+        elif spec.kind == "date":
+            adapted[name] = replace(spec, dayfirst=first_given(options.dayfirst, spec.dayfirst, found.dayfirst))
+    return adapted
+
+
+def read_blocks(
+    source: Source, specs: Mapping[str, ColumnSpec], keep: Collection[str], options: ReadOptions
+) -> Iterator[tuple[int, list[Column], list[Column]]]:
+    """Each block's row count, its columns in the order of `specs`, and those in `keep` as they are written."""
+    hints: dict[str, Hint] = {name: "text" if spec.kind == "category" else "auto" for name, spec in specs.items()}
+    hints |= dict.fromkeys(keep, "text")
+    start = 0
+    # If a file holds nothing but features, a row of bare separators may be a row with every feature missing.
+    for block in source.blocks(hints, skip_blank=len(source.names) > len(specs)):
+        if not start:
+            specs = _tune(specs, block, hints, options)
+        columns = []
+        for name, spec in specs.items():
+            try:
+                columns.append(convert(block.columns[name], spec))
+            except BadValue as bad:
+                raise bad_value(source, name, bad, start) from None
+        yield block.rows, columns, [_as_written(block.columns[name]) for name in keep]
+        start += block.rows
+
+
+def _tune(
+    specs: Mapping[str, ColumnSpec], first: Block, hints: dict[str, Hint], options: ReadOptions
+) -> Mapping[str, ColumnSpec]:
+    """Learns from the first block how its numbers and dates are written."""
+    evidence = {}
+    for name, raw in first.columns.items():
+        if isinstance(raw, Text | Decimals) and name in specs and specs[name].kind != "category":
+            evidence[name] = Evidence()
+            evidence[name].add(raw)
+            if hints[name] == "auto":
+                hints[name] = evidence[name].hint()
+    return adapt(specs, evidence, options) if evidence else specs
+
+
+def _as_written(raw: Raw) -> Column:
+    return Categories(raw.codes, [str(value) for value in raw.as_list()]) if isinstance(raw, Text) else raw

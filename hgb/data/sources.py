@@ -1,0 +1,228 @@
+"""The way in for all data: tables for training, features for a model, and a look at what was read."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hgb.data.arrays import is_instance, is_sparse
+from hgb.data.convert import join, join_text
+from hgb.data.frames import FEW_ROWS, few_pandas_rows
+from hgb.data.inputs import open_source
+from hgb.data.names import Names, listed
+from hgb.data.options import DEFAULT_OPTIONS, ReadOptions
+from hgb.data.raw import Source, Text
+from hgb.data.reading import Survey, read_blocks, read_whole
+from hgb.data.table import Categories, Column, ColumnSpec, Dates, Kind, Schema, Table, matrix_column
+from hgb.data.targets import Targets, Values, build_targets, given_values
+from hgb.errors import InputError
+
+__all__ = ["ReadOptions", "describe_columns", "read_feature_blocks", "read_features", "read_table", "read_training"]
+
+
+def read_training(
+    data: Any,
+    y: Any = None,
+    *,
+    target: Any = None,
+    sample_weight: Any = None,
+    group: Any = None,
+    offset: Any = None,
+    ignore: Any = None,
+    categorical: Any = None,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    schema: Schema | None = None,
+) -> tuple[Table, Targets]:
+    """Features and targets. With a `schema`, as for an eval set, the features are those that it lists."""
+    if (y is None) == (target is None):
+        raise InputError("Pass either `target`, the name of a column of the data, or `y`, an array of values.")
+    source = open_source(data, options)
+    names = Names(source.names, source.label)
+    given = {"y": y, "sample_weight": sample_weight, "group": group, "offset": offset}
+    roles = {role: names.resolve(value, role) for role, value in given.items() if _is_names(role, value, names)}
+    if target is not None:
+        roles["target"] = names.resolve(target, "target")
+    labels = roles.get("target", roles.get("y", []))
+    if not labels and target is not None:
+        raise InputError("`target` names no column.")
+    taken = list(dict.fromkeys(name for columns in roles.values() for name in columns))
+
+    kinds = {} if schema else _chosen_kinds(names, categorical, options)
+    if schema:
+        features = _feature_names(source, names, schema, taken)
+        kinds = {name: spec.kind for name, spec in zip(features, schema.columns, strict=True)}
+    else:
+        dropped = {*taken, *names.resolve(ignore, "ignore")}
+        features = [name for name in source.names if name not in dropped]
+    if not features:
+        raise InputError(f"No column of {source.label} is left to learn from.")
+    kinds |= dict.fromkeys(set(roles.get("group", [])) - set(features), "category")
+    whole = _stays_whole(source, {name: kinds[name] for name in features if name in kinds})
+
+    survey = Survey(source, taken if whole else [*features, *taken], kinds, skip_blank=bool(taken))
+    known = dict(zip(features, schema.columns, strict=True)) if schema and not whole else {}
+    specs, columns = read_whole(survey, options, known, labels)
+    if not survey.rows:
+        raise InputError(f"There are 0 rows in {source.label}.")
+    if schema is None:
+        width = None if source.named or len(features) == len(source.names) else len(source.names)
+        found = tuple(ColumnSpec(name, "number") if whole else specs[name] for name in features)
+        table_schema = Schema(found, source.named, width)
+    else:
+        table_schema = schema
+    if whole:
+        table = Table(table_schema, survey.rows, matrix=_submatrix(source, names, features))
+    else:
+        table = Table(table_schema, survey.rows, tuple(_typed(columns[name]) for name in features))
+
+    def values(role: str) -> Values | None:
+        if role in roles:
+            return Values(role, [columns[name] for name in roles[role]], roles[role], source.where)
+        return None if given[role] is None else given_values(given[role], role, table.rows, source.index)
+
+    main = values("y" if target is None else "target")
+    assert main is not None
+    targets = build_targets(main, values("sample_weight"), values("group"), values("offset"))
+    if schema is None and targets.y.dtype.kind in "Ob":
+        targets.require_two_classes()
+    return table, targets
+
+
+def _is_names(role: str, value: Any, names: Names) -> bool:
+    """Only an offset can be several columns: for the others, a list of strings is the values."""
+    several = role == "offset" and isinstance(value, list | tuple) and len(value) > 0
+    return isinstance(value, str) or (several and all(isinstance(item, str) and names.get(item) for item in value))
+
+
+def _typed(column: Column | Text) -> Column:
+    if isinstance(column, Text):
+        raise InputError("The target is also one of the model's features.")
+    return column
+
+
+def _chosen_kinds(names: Names, categorical: Any, options: ReadOptions) -> dict[str, Kind]:
+    types = options.column_types or {}
+    kinds = dict(zip(names.resolve(list(types), "column_types"), types.values(), strict=True))
+    for name in names.resolve(categorical, "categorical"):
+        if kinds.setdefault(name, "category") != "category":
+            raise InputError(f"Column {name!r} is in `categorical`, but `column_types` makes it a {kinds[name]}.")
+    return kinds
+
+
+def _stays_whole(source: Source, kinds: dict[str, Kind]) -> bool:
+    others = [name for name, kind in kinds.items() if kind != "number"]
+    if others and is_sparse(source.matrix):
+        raise InputError(f"A sparse matrix holds only numbers, so it cannot hold column {listed(others)}.")
+    return source.matrix is not None and not others
+
+
+def _submatrix(source: Source, names: Names, features: list[str]) -> Any:
+    if features == source.names:
+        return source.matrix
+    matrix = source.matrix[:, [names.positions[name] for name in features]]
+    return matrix.sorted_indices() if is_sparse(matrix) else matrix
+
+
+def _feature_names(source: Source, names: Names, schema: Schema, taken: Sequence[str]) -> list[str]:
+    """What the source calls each of the schema's columns."""
+    if source.named and (schema.named or all(name in names.positions for name in schema.names)):
+        return names.match(schema.names)
+    rest = [name for name in source.names if name not in taken]
+    if len(rest) == len(schema.columns):
+        return rest
+    if len(source.names) == len(schema.columns):
+        return source.names
+    if len(source.names) == schema.array_width and not source.named:
+        return names.match(schema.names)
+    raise InputError(
+        f"The model takes {len(schema.columns):,} columns ({listed(schema.names)}), "
+        f"but {source.label} has {len(rest):,}."
+    )
+
+
+def read_feature_blocks(
+    data: Any, schema: Schema, *, keep: Sequence[str] = (), options: ReadOptions = DEFAULT_OPTIONS
+) -> Iterator[tuple[Table, dict[str, Column]]]:
+    """The schema's columns and those in `keep`, in at least one block. Files take bounded memory."""
+    if not keep and is_instance(data, "pandas", "DataFrame") and 0 < len(data) <= FEW_ROWS:
+        source = few_pandas_rows(data, schema.all_numbers)
+    else:
+        source = open_source(data, options)
+    names = Names(source.names, source.label)
+    kept = names.match(keep)
+    features = source.names if source.names == schema.names else _feature_names(source, names, schema, kept)
+    specs = dict(zip(features, schema.columns, strict=True))
+    if source.matrix is not None and (
+        schema.all_numbers or _stays_whole(source, {n: s.kind for n, s in specs.items()})
+    ):
+        extra: dict[str, Column] = {
+            asked: matrix_column(source.matrix, names.positions[name]) for asked, name in zip(keep, kept, strict=True)
+        }
+        yield Table(schema, source.matrix.shape[0], matrix=_submatrix(source, names, features)), extra
+        return
+    for rows, columns, extras in read_blocks(source, specs, kept, options):
+        yield Table(schema, rows, tuple(columns)), dict(zip(keep, extras, strict=True))
+
+
+def read_features(
+    data: Any, schema: Schema, *, keep: Sequence[str] = (), options: ReadOptions = DEFAULT_OPTIONS
+) -> tuple[Table, dict[str, Column]]:
+    """All of `read_feature_blocks` as one block."""
+    if type(data) is np.ndarray and data.ndim == 2 and not keep and schema.all_numbers:
+        rows, width = data.shape
+        if width == len(schema.columns) and data.dtype.kind in "fiub" and data.dtype.isnative:
+            return Table(schema, rows, (), data), {}
+    blocks = list(read_feature_blocks(data, schema, keep=keep, options=options))
+    if len(blocks) == 1:
+        return blocks[0]
+    columns = tuple(join(parts) for parts in zip(*(table.columns for table, _ in blocks), strict=True))
+    kept = {name: _join_kept([extra[name] for _, extra in blocks]) for name in keep}
+    return Table(schema, sum(table.rows for table, _ in blocks), columns), kept
+
+
+def _join_kept(parts: list[Column]) -> Column:
+    texts = [Text(part.codes, part.levels, "string") for part in parts if isinstance(part, Categories)]
+    if len(texts) < len(parts):
+        return join(parts)
+    text = join_text(texts)
+    return Categories(text.codes, text.as_list())
+
+
+def read_table(path: Any, **options: Any) -> Any:
+    """A pandas frame of the values and types that training would see.
+
+    Takes `categorical`, `encoding`, `sep`, `decimal`, `dayfirst` and `column_types`.
+    """
+    import pandas as pd
+
+    categorical = options.pop("categorical", None)
+    if unknown := [name for name in options if name not in vars(DEFAULT_OPTIONS)]:
+        raise InputError(f"There is no option {listed(unknown)}. There are {listed(list(vars(DEFAULT_OPTIONS)))}.")
+    chosen = ReadOptions(**options)
+    source = open_source(path, chosen)
+    kinds = _chosen_kinds(Names(source.names, source.label), categorical, chosen)
+    _, columns = read_whole(Survey(source, source.names, kinds, skip_blank=True), chosen, {})
+    return pd.DataFrame({name: _to_pandas(_typed(columns[name])) for name in source.names})
+
+
+def _to_pandas(column: Column) -> Any:
+    import pandas as pd
+
+    if isinstance(column, Categories):
+        return pd.Categorical.from_codes(column.codes, column.levels)
+    if isinstance(column, Dates) or column.missing is None:
+        return column.values
+    nullable = pd.arrays.BooleanArray if column.values.dtype == bool else pd.arrays.IntegerArray
+    return nullable(column.values, column.missing)
+
+
+def describe_columns(schema: Schema) -> str:
+    """A line for each kind of column."""
+    by_kind: dict[str, list[str]] = {"number": [], "category": [], "date": [], "empty": []}
+    for spec in schema.columns:
+        by_kind["empty" if spec.empty else spec.kind].append(spec.name)
+    return "\n".join(
+        f"{len(names):,} {kind} column{'s' * (len(names) > 1)}: {listed(names)}"
+        for kind, names in by_kind.items()
+        if names
+    )

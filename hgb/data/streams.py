@@ -1,0 +1,83 @@
+"""A file's bytes, decompressed and as UTF-8."""
+
+import codecs
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from hgb.errors import InputError
+
+_CODECS = {rb"\x1f\x8b": "gzip", rb"\x28\xb5\x2f\xfd": "zstd", rb"BZh\d1AY&SY": "bz2"}
+_WIDE_SAMPLE = 256
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns the errors of a damaged or unreadable file into one that names it."""
+    try:
+        yield
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, pa.ArrowInvalid) as error:
+        raise InputError(f"Cannot read {path}: {error}") from None
+
+
+def signature(path: Path) -> bytes:
+    """Formats are known by their first bytes, as names can be wrong."""
+    with reading(path), path.open("rb") as file:
+        return file.read(10)
+
+
+def _open(path: Path) -> Any:
+    start = signature(path)
+    if start.startswith(b"PK\x03\x04"):
+        with zipfile.ZipFile(path) as archive:
+            members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX/")]
+            if len(members) != 1:
+                raise InputError(f"{path} is a zip or a workbook of {len(members)} files. Save the table as one CSV.")
+            if members[0].flag_bits & 1:
+                raise InputError(f"{path} is encrypted. Unpack it first.")
+            return archive.open(members[0])
+    if start.startswith(b"\xfd7zXZ"):
+        return lzma.open(path)
+    codec = next((name for pattern, name in _CODECS.items() if re.match(pattern, start)), None)
+    return pa.input_stream(path.open("rb"), compression=codec) if codec else path.open("rb")
+
+
+def utf8_pieces(path: Path, encoding: str | None, first_size: int, size: int) -> Iterator[bytes]:
+    """The file in pieces that end anywhere. Its encoding is judged where it first matters: past any leading ASCII."""
+    with reading(path), _open(path) as stream:
+        decoder = None
+        piece = stream.read(first_size)
+        wide = b"\0" in piece[:4] or piece.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        while piece:
+            if encoding is None and (wide or not piece.isascii()):
+                while not wide and piece[-1] > 127 and (more := stream.read(16)):  # do not end inside a character
+                    piece += more
+                encoding = _detect(path, piece, wide)
+            if decoder is None and encoding and not codecs.lookup(encoding).name.startswith("utf-8"):
+                decoder = codecs.getincrementaldecoder(encoding)()
+            try:
+                following = stream.read(size)
+                yield decoder.decode(piece, final=not following).encode() if decoder else piece
+            except UnicodeError as error:
+                raise InputError(f"{path} is not {encoding} text ({error}). Pass `encoding`.") from None
+            piece = following
+
+
+def _detect(path: Path, piece: bytes, wide: bool) -> str:
+    from charset_normalizer import from_bytes
+
+    # A few accents cannot tell one code page from another, so the choice is kept to what spreadsheets write.
+    candidates = ["utf_32", "utf_16", "utf_16_le", "utf_16_be"] if wide else ["utf_8", "cp1252"]
+    sample = piece[:_WIDE_SAMPLE] if wide else piece
+    found = from_bytes(sample, cp_isolation=candidates, threshold=10.0, preemptive_behaviour=False)
+    names = [match.encoding for match in found]
+    if not names:
+        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. If it is a CSV, pass `encoding`.")
+    return "utf_8" if "utf_8" in names else names[0]

@@ -167,13 +167,15 @@ def _from_present(values: list[Any], types: set[type], origin: Any) -> Raw:
         return Numbers(np.array(values, np.float64))
     if all_are(datetime.date, np.datetime64):
         return Dates(np.array([_in_utc(value) for value in values], MOMENT))
+    if is_instance(values[0], "pandas", "Period") and len(types) == 1:
+        return from_objects([period.to_timestamp() for period in values])
     if all_are(datetime.time):
         return Numbers(np.array([3600 * t.hour + 60 * t.minute + t.second + t.microsecond / 1e6 for t in values]))
     for found in types:
         if issubclass(found, list | tuple | set | dict | np.ndarray | complex):
             raise Unsupported(f"values of type {found.__name__}")
     # Strings beside numbers are as good as a CSV's cells.
-    return from_objects([str(level(value)) for value in values], origin if all_are(str, bytes) else "untyped")
+    return from_objects([level(value) for value in values], origin if all_are(str, bytes) else "untyped")
 
 
 def _whole_numbers(values: list[int]) -> np.ndarray:

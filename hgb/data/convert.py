@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hgb.data.levels import categories, level
+from hgb.data.levels import all_numerals, categories, level
 from hgb.data.raw import MOMENT, BadValue, Decimals, Raw, Text
 from hgb.data.table import Categories, Column, ColumnSpec, Dates, Numbers, is_missing
 
@@ -19,7 +19,7 @@ def convert(raw: Raw, spec: ColumnSpec) -> Column:
     missing = is_missing(raw)
     if spec.empty or missing.all():
         return _all_missing(len(missing), spec)
-    if spec.kind == "category" and (spec.digits is not None or isinstance(raw, Dates)):
+    if spec.kind == "category" and (isinstance(raw, Dates) or (spec.digits is not None and not spec.words)):
         distinct, codes = np.unique(raw.values, return_inverse=True)
         spelled = [level(value) for value in distinct.tolist()]
         padded = [text.zfill(spec.digits or 0) if text.isdigit() else text for text in spelled]
@@ -32,7 +32,11 @@ def convert(raw: Raw, spec: ColumnSpec) -> Column:
 
 def _from_text(text: Text, spec: ColumnSpec) -> Column:
     if spec.kind == "category":
-        return categories(text)
+        column = categories(text)
+        # One number may be a level never seen. A file with nothing else has codes in place of the levels.
+        if spec.words and text.origin == "untyped" and len(column.levels) > 1 and all_numerals(column.levels):
+            raise BadValue(int(is_missing(column).argmin()), "every value is a number, but the column holds text")
+        return column
     if spec.empty:
         return _all_missing(len(text.codes), spec)
     from hgb.data.parsing import parse_dates, parse_numbers

@@ -1,7 +1,10 @@
 """One CSV file as blocks: it is cut between rows, and Arrow parses each cut on a thread of its own."""
 
 import codecs
+import re
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -17,7 +20,7 @@ from hgb.data.layout import Record, count_lines, find_layout
 from hgb.data.numerals import MARKERS, flags, plain_numbers
 from hgb.data.options import ReadOptions
 from hgb.data.raw import Block, Decimals, Hint, Raw, Text
-from hgb.data.streams import utf8_pieces
+from hgb.data.streams import reading, utf8_pieces
 from hgb.data.table import Dates, is_missing
 from hgb.errors import InputError
 
@@ -25,6 +28,7 @@ HEAD_BYTES = 1 << 18  # the first block is small, as it is parsed without hints
 BLOCK_BYTES = 1 << 22
 BYTES_A_COLUMN = 1 << 14  # wide files get larger blocks, as each column of a block has a fixed cost
 MAX_ROW_BYTES = 1 << 26
+_TAIL_BYTES = 1 << 16
 
 
 class CsvFile:
@@ -68,8 +72,18 @@ class CsvFile:
 
     def jobs(self, hints: Mapping[str, Hint], skip_blank: bool) -> Iterator[Callable[[], Block]]:
         """A function for each block, which any thread may call."""
+        last: deque[memoryview] = deque(maxlen=2)
         for number, cut in enumerate(self._cuts()):
+            last.append(cut)
             yield partial(self._block, number, cut, dict(hints), skip_blank)
+        self._refuse_totals(b"".join(cut[-_TAIL_BYTES:] for cut in last))
+
+    def _refuse_totals(self, tail: bytes) -> None:
+        """A spreadsheet's closing row of sums would pass for data, and outweigh all of it."""
+        above, _, row = tail.replace(b"\r", b"\n").rstrip(b"\n " + self.dialect.sep.encode()).rpartition(b"\n")
+        first = self.dialect.split(row)[0]
+        if re.fullmatch(r"(?i)(grand )?totals?:?", first) and above.strip() and first.encode() not in above:
+            raise InputError(f"The last row of {self.path} starts with {first!r}, so it holds totals. Remove it.")
 
     def where(self, number: int, row: int, skip_blank: bool) -> str:
         """Lines are counted only for an error, by reading the file again."""
@@ -89,16 +103,15 @@ class CsvFile:
         return (row for row in self.dialect.records(data) if not row.blank or (row.fields == width and not skip_blank))
 
     def _block(self, number: int, cut: memoryview, hints: dict[str, Hint], skip_blank: bool) -> Block:
-        try:
-            block = self._parse(cut, hints)
-            if not (skip_blank and _has_empty_row(block)):
+        loose = {name: _WITHOUT_FLOATS.get(hint, hint) for name, hint in hints.items()}
+        for attempt in (hints, loose) if loose != hints else (hints,):
+            with suppress(pa.ArrowInvalid):  # a value that is not a float, or a row that `_tidy` will drop or report
+                block = self._parse(cut, attempt)
+                if skip_blank and _has_empty_row(block):
+                    break
                 return block
-        except pa.ArrowInvalid as error:
-            if "conversion error to double" in str(error):
-                loose: dict[str, Hint] = {name: _WITHOUT_FLOATS.get(hint, hint) for name, hint in hints.items()}
-                return self._block(number, cut, loose, skip_blank)
-        tidy = self._tidy(number, bytes(cut), skip_blank)
-        return self._parse(tidy, {name: _WITHOUT_FLOATS.get(hint, hint) for name, hint in hints.items()})
+        with reading(self.path):
+            return self._parse(self._tidy(number, bytes(cut), skip_blank), loose)
 
     def _tidy(self, number: int, data: bytes, skip_blank: bool) -> bytes:
         """Drops blank rows, and reports whatever else Arrow has refused."""

@@ -104,11 +104,11 @@ class Evidence:
 def decide(evidence: Mapping[str, Evidence], kinds: Mapping[str, Kind], options: ReadOptions) -> dict[str, ColumnSpec]:
     """Each column's spec. `kinds` holds those that the user has chosen."""
     chosen = {name: kinds.get(name) or seen.kind() for name, seen in evidence.items()}
-    commas = has_decimal_commas(evidence[name] for name, kind in chosen.items() if kind == "number")
+    common = common_mark(evidence[name] for name, kind in chosen.items() if kind == "number")
     specs = {}
     for name, seen in evidence.items():
         if chosen[name] == "number":
-            mark = options.decimal or decimal_mark(name, seen, commas)
+            mark = options.decimal or decimal_mark(name, seen, common)
             specs[name] = ColumnSpec(name, "number", decimal=mark, empty=not (seen.present or name in kinds))
         elif chosen[name] == "date":
             specs[name] = ColumnSpec(name, "date", dayfirst=first_given(options.dayfirst, seen.dayfirst))
@@ -121,14 +121,20 @@ def first_given(*choices: bool | None) -> bool | None:
     return next((choice for choice in choices if choice is not None), None)
 
 
-def has_decimal_commas(numbers: Iterable[Evidence]) -> bool:
-    """Whether all the columns that prove a decimal mark prove a comma."""
-    return {seen.mark for seen in numbers} - {None} == {","}
+def common_mark(numbers: Iterable[Evidence]) -> str | None:
+    """The decimal mark of the columns that prove one, if they agree."""
+    marks = {seen.mark for seen in numbers} - {None}
+    return marks.pop() if len(marks) == 1 else None
 
 
-def decimal_mark(name: str, seen: Evidence, commas_elsewhere: bool) -> str | None:
-    if seen.mark or not commas_elsewhere:
+def decimal_mark(name: str, seen: Evidence, elsewhere: str | None, trained: str | None = None) -> str | None:
+    """A column's own proof comes first, then the mark it was trained with, unless its neighbours contradict that."""
+    if seen.mark:
         return seen.mark
+    if elsewhere in (None, trained):
+        return trained
+    if elsewhere == ".":  # programs write points in any locale, so they say nothing about a typed 1,234
+        return None
     if seen.forms["1.234"]:
         raise InputError(
             f"Column {name!r} has values like 1.234, while other columns have decimal commas. "

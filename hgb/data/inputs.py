@@ -23,7 +23,7 @@ def open_source(data: Any, options: ReadOptions) -> Source:
         return pandas_source(data)
     if is_instance(data, "pandas", "Series"):
         raise InputError("The data is a Series. Use to_frame() for one column, or to_frame().T for one row.")
-    if isinstance(first, Mapping):
+    if isinstance(first, Mapping) and not is_sparse(data):  # a DOK matrix is a dict
         return pandas_source(_frame_of(data))
     if is_instance(data, "polars", "LazyFrame") or (hasattr(data, "__arrow_c_stream__") and not _is_arrow_column(data)):
         return arrow_source(data)

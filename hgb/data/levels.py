@@ -3,16 +3,18 @@
 import datetime
 import re
 import unicodedata
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hgb.data.raw import Text
-from hgb.data.table import MAX_DIGITS, Categories
+from hgb.data.table import MAX_DIGITS, Categories, ColumnSpec
 
 _SPELLINGS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
 _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_PADDED = re.compile(r"^-?0[0-9]|\..*0$")  # zeros that a number does not keep
 
 
 def level(value: Any) -> str:
@@ -48,10 +50,17 @@ def categories(text: Text) -> Categories:
     return Categories(text.spread(codes, -1), ordered[first].tolist())
 
 
-def digits(levels: list[str]) -> int | None:
-    """The width to which a number must be padded to name one of these levels, or None if no width will do."""
+def all_numerals(levels: list[str]) -> bool:
+    return all(map(_NUMERAL.fullmatch, levels))
+
+
+def with_levels(spec: ColumnSpec, levels: list[str]) -> ColumnSpec:
+    """The spec, with what it takes to match these levels if they come back as numbers."""
     numerals = list(filter(_NUMERAL.fullmatch, levels))
-    if not any(text[0] == "0" and text[1:2].isdigit() for text in numerals):
-        return 0 if numerals or set(levels) <= {"True", "False"} else None
+    if not numerals:
+        return replace(spec, words=not set(levels) <= {"True", "False"})
+    if not any(map(_PADDED.search, numerals)):
+        return spec
     width = len(numerals[0])
-    return width if width <= MAX_DIGITS and all(len(text) == width for text in numerals) else None
+    even = width <= MAX_DIGITS and all(len(text) == width and text.isdigit() for text in numerals)
+    return replace(spec, digits=width if even else None)

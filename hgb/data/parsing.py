@@ -52,8 +52,9 @@ def parse_dates(text: Text, dayfirst: bool | None) -> Dates:
 
 
 def _first_row(text: Text, bad_values: np.ndarray) -> int | None:
-    rows = np.flatnonzero(text.spread(bad_values, False)) if bad_values.any() else ()
-    return int(rows[0]) if len(rows) else None
+    if bad_values.any() and (rows := text.spread(bad_values, False)).any():
+        return int(rows.argmax())
+    return None
 
 
 def _quoted(text: Text, row: int) -> str:

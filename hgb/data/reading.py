@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from hgb.data.arrays import Columns
 from hgb.data.convert import convert, convert_all, join_text, needs_spelling
-from hgb.data.evidence import Evidence, decide, decimal_mark, first_given, has_decimal_commas
-from hgb.data.levels import digits
+from hgb.data.evidence import Evidence, common_mark, decide, decimal_mark, first_given
+from hgb.data.levels import with_levels
 from hgb.data.options import ReadOptions
 from hgb.data.raw import BadValue, Block, Decimals, Hint, Raw, Source, Text
 from hgb.data.table import Categories, Column, ColumnSpec, Kind
@@ -76,7 +76,7 @@ def read_whole(
             columns = dict(zip(names, pool.map(finish, names), strict=True))
     for name, column in columns.items():
         if isinstance(column, Categories) and name not in known:
-            specs[name] = replace(specs[name], digits=digits(column.levels))
+            specs[name] = with_levels(specs[name], column.levels)
     return specs, columns
 
 
@@ -93,12 +93,12 @@ def adapt(
 ) -> dict[str, ColumnSpec]:
     """The specs for new data. Kinds never change, but its values may prove that it was saved in another locale."""
     seen = {name: evidence[name] for name in specs if name in evidence}
-    commas = has_decimal_commas(found for name, found in seen.items() if specs[name].kind == "number")
+    common = common_mark(found for name, found in seen.items() if specs[name].kind == "number")
     adapted = dict(specs)
     for name, found in seen.items():
         spec = specs[name]
         if spec.kind == "number":
-            mark = options.decimal or decimal_mark(name, found, commas and spec.decimal != ",") or spec.decimal
+            mark = options.decimal or decimal_mark(name, found, common, spec.decimal)
             adapted[name] = replace(spec, decimal=mark)
         elif spec.kind == "date":
             adapted[name] = replace(spec, dayfirst=first_given(options.dayfirst, spec.dayfirst, found.dayfirst))

@@ -42,7 +42,7 @@ def is_missing(column: Column) -> np.ndarray:
         return column.codes < 0
     if isinstance(column, Numbers) and column.missing is not None:
         return column.missing
-    return np.isnan(column.values)
+    return np.isnan(column.values) if column.values.dtype.kind in "fM" else np.zeros(len(column.values), bool)
 
 
 def take(column: Column, rows: Any) -> Column:
@@ -62,7 +62,8 @@ class ColumnSpec:
     kind: Kind
     decimal: str | None = None  # settles 1,234
     dayfirst: bool | None = None  # settles 01/02/2024
-    digits: int | None = 0  # a number names a level once padded to this width; None if numbers name no level
+    digits: int | None = 0  # a number names a level once padded to this width; None if no width will do
+    words: bool = False  # no level is a number, so a column of numbers is a mistake
     empty: bool = False  # training saw no value, so later values of any type are missing
 
     def is_valid(self) -> bool:
@@ -72,6 +73,7 @@ class ColumnSpec:
             and self.decimal in (None, ".", ",")
             and isinstance(self.dayfirst, bool | None)
             and (self.digits is None or (type(self.digits) is int and 0 <= self.digits <= MAX_DIGITS))
+            and isinstance(self.words, bool)
             and isinstance(self.empty, bool)
         )
 

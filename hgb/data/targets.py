@@ -107,11 +107,11 @@ def build_targets(y: Values, weight: Values | None, group: Values | None, offset
     )
 
 
-def read_offset(offset: Any, rows: int) -> np.ndarray:
+def read_offset(offset: Any, rows: int, decimal: str | None = None) -> np.ndarray:
     """An offset at predict time, from an array or from columns that `read_features` has kept."""
     columns = list(offset) if isinstance(offset, list | tuple) else [offset]
     if columns and all(isinstance(column, Column) for column in columns):
-        return _finite(Values("offset", columns, None, Source().where))
+        return _finite(Values("offset", columns, None, Source().where), decimal)
     return _finite(given_values(offset, "offset", rows))
 
 
@@ -151,11 +151,11 @@ def _check_finite(values: Values, column: Numbers) -> None:
     values.refuse(np.isinf(column.values), "infinite")
 
 
-def _finite(values: Values) -> np.ndarray:
+def _finite(values: Values, decimal: str | None = None) -> np.ndarray:
     arrays = []
     for column in values.columns:
         try:
-            numbers = convert(_raw(column), ColumnSpec(values.parameter, "number"))
+            numbers = convert(_raw(column), ColumnSpec(values.parameter, "number", decimal))
         except BadValue as bad:
             raise InputError(f"{values.title}, {values.where(bad.row)}: {bad.problem}.") from None
         assert isinstance(numbers, Numbers)

@@ -15,6 +15,7 @@ from hgb.errors import InputError
 
 MAX_COLUMNS = 200_000
 _SAMPLE_ROWS = 60
+_SAMPLE_CELLS = 20_000
 _SNIFFED_BYTES = 1 << 14
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 
@@ -103,16 +104,17 @@ def find_layout(path: Path, head: bytes, sep: str | None) -> Layout:
         sep, skipped = sep or declared[1].decode(), declared.end()
     head = head[skipped:]
     sep = sep or _sniff(head)
-    spaced = sep != " " and re.search(re.escape(sep.encode()) + rb' +"', Dialect(sep).masked(head)) is not None
+    unquoted = Dialect(sep).masked(head)
+    spaced = sep != " " and re.search(re.escape(sep.encode()) + rb' +"', unquoted) is not None
     dialect = Dialect(sep, spaced)
     records = list(islice((record for record in dialect.records(head) if not record.blank), _SAMPLE_ROWS))
     if not records:
         raise InputError(f"{path} is empty.")
     if (widest := max(record.fields for record in records)) > MAX_COLUMNS:
         raise InputError(f"{path} has {widest:,} columns; the limit is {MAX_COLUMNS:,}. Pass a sparse matrix instead.")
-    rows = [dialect.split(head[record.start : record.end]) for record in records]
+    rows = [dialect.split(head[record.start : record.end]) for record in records[: 8 + _SAMPLE_CELLS // widest]]
     header = _header_row(rows)
-    padded = f"{sep} ".encode() in dialect.masked(head) or f" {sep}".encode() in dialect.masked(head)
+    padded = f"{sep} ".encode() in unquoted or f" {sep}".encode() in unquoted
     return Layout(dialect, _names(path, rows[header], rows[header + 1 :]), skipped + records[header].end, padded)
 
 

@@ -3,6 +3,7 @@
 import datetime
 import re
 import unicodedata
+from bisect import bisect_left
 from dataclasses import replace
 from typing import Any
 
@@ -56,7 +57,7 @@ def all_numerals(levels: list[str]) -> bool:
 
 def with_levels(spec: ColumnSpec, levels: list[str]) -> ColumnSpec:
     """The spec, with what it takes to match these levels if they come back as numbers."""
-    numerals = list(filter(_NUMERAL.fullmatch, levels))
+    numerals = list(filter(_NUMERAL.fullmatch, levels[: bisect_left(levels, ":")]))  # ":" sorts after the digits
     if not numerals:
         return replace(spec, words=not set(levels) <= {"True", "False"})
     if not any(map(_PADDED.search, numerals)):

@@ -1,8 +1,11 @@
 """Typed columns from any source: all at once for training, or block by block with specs that are known."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+
+import numpy as np
 
 from hgb.data.arrays import Columns
 from hgb.data.convert import convert, convert_all, join_text, needs_spelling
@@ -10,7 +13,7 @@ from hgb.data.evidence import Evidence, common_mark, decide, decimal_mark, first
 from hgb.data.levels import with_levels
 from hgb.data.options import ReadOptions
 from hgb.data.raw import BadValue, Block, Decimals, Hint, Raw, Source, Text
-from hgb.data.table import Categories, Column, ColumnSpec, Kind
+from hgb.data.table import Categories, Column, ColumnSpec, Kind, Numbers
 from hgb.errors import InputError
 
 
@@ -81,11 +84,47 @@ def read_whole(
 
 
 def _gather(blocks: Iterator[Block]) -> dict[str, list[Raw]]:
-    parts: dict[str, list[Raw]] = {}
+    runs: dict[str, list[_Run]] = defaultdict(list)
     for block in blocks:
         for name, raw in block.columns.items():
-            parts.setdefault(name, []).append(raw)
-    return parts
+            if not (runs[name] and runs[name][-1].extend(raw)):
+                runs[name].append(_Run(raw))
+    return {name: [run.whole() for run in column] for name, column in runs.items()}
+
+
+class _Run:
+    """Consecutive blocks of numbers of one type. They grow in place: joining them at the end would double memory."""
+
+    def __init__(self, first: Raw) -> None:
+        self.first = first
+        self.values, self.missing = bytearray(), bytearray()
+
+    def extend(self, raw: Raw) -> bool:
+        first = self.first
+        if not (isinstance(first, Numbers) and isinstance(raw, Numbers) and _layout(first) == _layout(raw)):
+            return False
+        for part in (raw,) if self.values else (first, raw):
+            if part.missing is not None:
+                self._pad_mask(part.values.itemsize)
+                self.missing += part.missing.tobytes()
+            self.values += np.ascontiguousarray(part.values).data
+        return True
+
+    def _pad_mask(self, itemsize: int) -> None:
+        self.missing += bytes(len(self.values) // itemsize - len(self.missing))
+
+    def whole(self) -> Raw:
+        if not (self.values and isinstance(self.first, Numbers)):
+            return self.first
+        values = np.frombuffer(self.values, self.first.values.dtype)
+        if not self.missing:
+            return replace(self.first, values=values)
+        self._pad_mask(values.itemsize)
+        return Numbers(values, np.frombuffer(self.missing, bool))
+
+
+def _layout(numbers: Numbers) -> tuple[np.dtype, str | None]:
+    return numbers.values.dtype, numbers.mark if isinstance(numbers, Decimals) else None
 
 
 def adapt(

@@ -204,6 +204,7 @@ def test_bad_options_are_named(option):
 LATE = {
     "decimal": ([7] * 400, ["2.7"], float),
     "filled": ([""] * 400, ["2.5"], float),
+    "gaps": ([7] * 200 + [""] + [8] * 200, [9], int),
     "huge": ([7] * 400, [2**64 - 1], int),
     "level": (["a", "NA"] * 200, ["b"], str),
     "padded code": ([7, "NA"] * 200, ["007"], str),

@@ -30,7 +30,9 @@ _engines: list[Any] = []  # loaded code lives as long as its engine
 
 
 def directory() -> Path:
-    return Path(os.environ.get("HGB_CACHE_DIR") or os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("hgb"))
+    return Path(
+        os.environ.get("HGB_CACHE_DIR") or os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("hgb")
+    )
 
 
 @functools.cache

@@ -42,22 +42,22 @@ class Task:
         cache.fingerprint(function.__module__)
         self.function = function
         self.helpers = helpers
+        self._address = 0
 
     @functools.cache  # noqa: B019 (tasks live as long as their module)
     def using(self, *helpers: Callable[..., Any]) -> "Task":
         return Task(self.function, helpers)
 
-    @functools.cached_property
+    @property
     def address(self) -> int:
-        with _loading:
-            return cache.load((self.function, *self.helpers), self._compile)
-
-    @functools.cached_property
-    def _entry(self) -> Callable[[int, int, int], int]:
-        return _ENTRY(self.address)
+        if not self._address:
+            with _loading:
+                address = self._address or cache.load((self.function, *self.helpers), self._compile)
+                self._entry, self._address = _ENTRY(address), address
+        return self._address
 
     def __call__(self, job: Struct, chunk: int = 0, thread: int = 0) -> int:
-        result = self._entry(job.address, chunk, thread)
+        result = self.address and self._entry(job.address, chunk, thread)
         if result == FAILED:
             raise IndexError(f"an index was out of bounds in the kernel {self.function.__name__}")
         return result

@@ -1,6 +1,7 @@
 """State that Python and kernels share: a class of annotated fields that a kernel receives as one pointer."""
 
 import ctypes
+import inspect
 from typing import Annotated, Any, ClassVar, NamedTuple, get_args, get_origin
 
 import numpy as np
@@ -42,7 +43,7 @@ class Struct:
 
     def __init_subclass__(cls) -> None:
         cls.fields = dict(cls.fields)
-        for name, annotation in cls.__dict__.get("__annotations__", {}).items():
+        for name, annotation in inspect.get_annotations(cls).items():
             if get_origin(annotation) is Annotated:
                 _, dtype, ndim = get_args(annotation)
                 field = Field(cls.size, np.ndarray, np.dtype(dtype), ndim)

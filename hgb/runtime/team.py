@@ -99,7 +99,7 @@ def _share(team: Team, chunks: int, _: int) -> None:
     threads = minimum(team.threads, chunks)
     if threads <= 1:
         for chunk in range(chunks):
-            invoke(team.notice[_TASK], team.notice[_JOB], chunk, 0)  # type: ignore[arg-type]
+            invoke(team.notice[_TASK], team.notice[_JOB], chunk, 0)
         return
     team.unfinished[0] = chunks
     for thread in range(threads):
@@ -141,3 +141,9 @@ def thread_count(n_jobs: int | None) -> int:
     if limit.isdecimal() and int(limit) > 0:
         cores = min(cores, int(limit))
     return max(1, cores + 1 + (n_jobs or -1))
+
+
+def team_for(n_jobs: int | None, work: float) -> Team:
+    """A team no larger than `work` repays, counted in steps of about a nanosecond. A thread takes 0.1 ms to start."""
+    useful = int(work // 300_000)
+    return Team(1 if useful < 2 else min(thread_count(n_jobs), useful))

@@ -33,7 +33,7 @@ def primitive(operation: Any, *patterns: tuple[Any, ...]) -> Callable[[Callable[
             result = found[1](context, builder, *values)
             return context.get_dummy_value() if signature.return_type is types.none else result
 
-        infer_global(operation)(Template)
+        infer_global(operation, types.Function(Template))
         for pattern in patterns or [(types.VarArg(types.Any),)]:
             lower_builtin(operation, *pattern)(lower)
         return define

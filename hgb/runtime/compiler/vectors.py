@@ -141,7 +141,9 @@ def _where(_: Any, left: Any, right: Any) -> Definition:
     kind = _common(left, right)
 
     def emit(context: Any, builder: Any, condition: Any, a: Any, b: Any) -> Any:
-        return builder.select(condition, _coerce(context, builder, a, left, kind), _coerce(context, builder, b, right, kind))
+        return builder.select(
+            condition, _coerce(context, builder, a, left, kind), _coerce(context, builder, b, right, kind)
+        )
 
     return kind, emit
 

@@ -1,0 +1,206 @@
+"""Choosing bin edges: one bin a value where the values are few, else bins of about equal weight."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from hgb.data.binning import MAX_BINS, Edges, find_bin
+from hgb.data.readers import ReaderArray, read
+from hgb.runtime.kernel import helper, task
+from hgb.runtime.ops import maximum, minimum, peek, where
+from hgb.runtime.random import uniforms
+from hgb.runtime.struct import Floats, Floats2, Ints, Struct
+from hgb.runtime.team import Team
+
+SAMPLE_ROWS = 200_000
+WIDE_TABLE = 2000  # from this many columns, the mostly zero ones get fewer bins
+
+_GROUP_VALUES = 1 << 20  # sorted together
+_CHUNK = 1 << 13
+
+
+class _Summary(Struct):
+    """Some columns' values at the sampled rows, and the edges chosen from them."""
+
+    readers: ReaderArray
+    rows: Ints
+    row_weights: Floats  # by row of the table; 0 outside the sample
+    values: Floats2  # NaN where missing; the last place is for a sparse column's absent zeros
+    weights: Floats2  # empty when all are 1
+    merged: Floats  # room for the weights of one column's distinct values
+    total_weight: float
+    max_bins: int
+    wide: bool
+    edges: Floats2
+    edge_counts: Ints
+    distinct: Ints  # how many values a column has, if each got a bin
+
+
+@task
+def _gather(job: _Summary, _: int, __: int) -> None:
+    for start in range(0, len(job.rows), 256):
+        for column in range(len(job.readers)):
+            reader, values = job.readers[column], job.values[column]
+            for at in range(start, minimum(start + 256, len(job.rows))):
+                values[at] = read(reader, job.rows[at])
+
+
+@task
+def _gather_stored(job: _Summary, _: int, __: int) -> None:
+    for column in range(len(job.readers)):
+        reader, values, weights = job.readers[column], job.values[column], job.weights[column]
+        rest = job.total_weight
+        for at in range(reader.stored):
+            weights[at] = job.row_weights[peek(reader.rows + 4 * at, np.int32)]
+            values[at] = where(weights[at] > 0, read(reader, at), np.nan)
+            rest -= weights[at]
+        if rest > job.total_weight * 1e-12:
+            values[len(values) - 1], weights[len(values) - 1] = 0.0, rest
+
+
+@helper
+def _midway(low: float, high: float) -> float:
+    middle = low / 2 + high / 2
+    return where((middle < high) & (middle >= low), middle, low)
+
+
+@task
+def _choose(job: _Summary, _: int, __: int) -> None:
+    """Merge each sorted column's equal values in place, then cut it."""
+    for column in range(len(job.values)):
+        values, weights = job.values[column], job.merged
+        distinct, total, zeros = 0, 0.0, 0.0
+        for at in range(len(values)):
+            value = values[at]
+            if value != value:
+                break
+            weight = job.weights[column, at] if len(job.weights) else 1.0
+            if distinct and value == values[distinct - 1]:
+                weights[distinct - 1] += weight
+            else:
+                values[distinct], weights[distinct] = value, weight
+                distinct += 1
+            total += weight
+            zeros += where(value == 0, weight, 0.0)
+        bins = job.max_bins
+        if job.wide and zeros > 0.9 * total:
+            bins = minimum(bins, maximum(8, int((total - zeros) / 32)))
+        job.distinct[column] = where(distinct <= bins, distinct, 0)
+        job.edge_counts[column] = _cut(values[:distinct], weights, total, bins, job.edges[column])
+
+
+@helper
+def _cut(values: Floats, weights: Floats, total: float, bins: int, edges: Floats) -> int:
+    # A common value counts for two bins at most: that keeps it apart and leaves the other bins to the rest.
+    share, cap = total / bins, np.inf
+    while len(values) > bins and share < 0.495 * cap:
+        cap, capped = 2 * share, 0.0
+        for at in range(len(values)):
+            capped += minimum(weights[at], cap)
+        share = capped / bins
+    count, below, boundary = 0, 0.0, 0.0
+    for at in range(len(values)):
+        weight = minimum(weights[at], cap)
+        centre = below + weight / 2
+        if len(values) <= bins or centre >= boundary:
+            if at and count < bins - 1:
+                edges[count] = _midway(values[at - 1], values[at])
+                count += 1
+            boundary = (int(centre / share) + 1) * share
+        below += weight
+    return count
+
+
+def _sample(rows: int, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """Rows drawn by a hash of their number in proportion to their weight, and the weight that each stands for."""
+    if rows <= SAMPLE_ROWS:
+        return np.arange(rows), weight
+    step = (rows if weight is None else weight.sum()) / SAMPLE_ROWS
+    chosen = np.flatnonzero(uniforms(0, 0, rows) < (1 if weight is None else weight) / step)
+    return chosen, None if weight is None else np.maximum(weight[chosen] / step, 1)
+
+
+def _groups(readers: np.ndarray, columns: np.ndarray, rows: int, threads: int) -> Iterator[tuple[np.ndarray, int]]:
+    """Columns that are sorted as one array, and that array's width."""
+    sparse_widths = 2 ** np.ceil(np.log2(readers["stored"][columns] + 1)).astype(np.int64)
+    widths = np.where(readers["rows"][columns] != 0, sparse_widths, 0)
+    for width in sorted(set(widths.tolist())):
+        alike = columns[widths == width]
+        size = max(1, min(_GROUP_VALUES // max(width or rows, MAX_BINS), -(-len(alike) // threads)))
+        for start in range(0, len(alike), size):
+            yield alike[start : start + size], width
+
+
+def _summarise(
+    readers: np.ndarray, width: int, rows: np.ndarray, weight: np.ndarray | None, template: dict
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each column's edges, and its values if each has a bin."""
+    count = len(readers)
+    job = _Summary(readers=readers, rows=rows, merged=np.empty(width or len(rows)), **template)
+    job.edges, job.edge_counts, job.distinct = np.empty((count, MAX_BINS)), *np.empty((2, count), np.int64)
+    if width:
+        job.values, job.weights = np.full((count, width), np.nan), np.zeros((count, width))
+        _gather_stored(job)
+    else:
+        job.values = np.empty((count, len(rows)))
+        _gather(job)
+    if width or weight is not None:
+        order = np.argsort(job.values, axis=1)
+        job.values = np.take_along_axis(job.values, order, axis=1)
+        job.weights = np.take_along_axis(job.weights, order, axis=1) if weight is None or width else weight[order]
+    else:
+        job.values.sort(axis=1)
+    _choose(job)
+    sizes = zip(job.edges, job.edge_counts.tolist(), job.values, job.distinct.tolist(), strict=True)
+    return [(edges[:size].copy(), values[:distinct].copy()) for edges, size, values, distinct in sizes]
+
+
+class _Check(Struct):
+    readers: ReaderArray
+    known: Edges
+    rows: int
+    incomplete: Ints
+
+
+@task
+def _check_values(job: _Check, chunk: int, _: int) -> None:
+    for column in range(len(job.readers)):
+        reader, tree = job.readers[column], job.known.table[job.known.starts[column] :]
+        for at in range(
+            chunk * _CHUNK, minimum((chunk + 1) * _CHUNK, where(reader.rows != 0, reader.stored, job.rows))
+        ):
+            value = read(reader, at)
+            if value == value and tree[15 + find_bin(tree, value)] != value:
+                job.incomplete[column] = 1
+
+
+def choose_edges(
+    readers: np.ndarray, rows: int, weight: np.ndarray | None, max_bins: int, team: Team, wide: bool = False
+) -> list[np.ndarray]:
+    """Each column's edges, which lie midway between neighbouring values."""
+    found: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def summarise(columns: np.ndarray, chosen: np.ndarray, weights: np.ndarray | None) -> None:
+        template: dict = {"max_bins": max_bins, "wide": wide}
+        if readers["rows"].any():
+            by_row = np.zeros(rows)
+            by_row[chosen] = 1 if weights is None else weights
+            template |= {"row_weights": by_row, "total_weight": by_row.sum()}
+
+        def one_group(group: tuple[np.ndarray, int]) -> None:
+            summaries = _summarise(readers[group[0]], group[1], chosen, weights, template)
+            found.update(zip(group[0].tolist(), summaries, strict=True))
+
+        threads = team.threads if len(chosen) * len(columns) > _GROUP_VALUES // 8 else 1
+        with ThreadPoolExecutor(threads) as pool:
+            list((pool.map if threads > 1 else map)(one_group, _groups(readers, columns, len(chosen), threads)))
+
+    summarise(np.arange(len(readers)), *_sample(rows, weight))
+    few = np.array([column for column, (edges, values) in found.items() if len(values) or not len(edges)], np.int64)
+    if rows > SAMPLE_ROWS and len(few):  # the sample may have missed a rare value that deserves its own bin
+        known = Edges([found[column][1] for column in few])
+        check = _Check(readers=readers[few], known=known, rows=rows, incomplete=np.zeros(len(few), np.int64))
+        team.run(_check_values, check, -(-rows // _CHUNK))
+        summarise(few[check.incomplete != 0], np.arange(rows), weight)
+    return [found[column][0] for column in range(len(readers))]

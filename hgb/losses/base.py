@@ -1,0 +1,91 @@
+"""What every loss provides."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hgb.data.targets import Targets
+from hgb.errors import InputError
+from hgb.runtime.team import Team
+
+LOSSES: dict[str, type["Loss"]] = {}
+LARGEST_TARGET = 1e30  # gradients are float32
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Targets as numbers, with what else a loss or a metric reads. Arrays have one entry, or row, for each row."""
+
+    y: np.ndarray  # float64; the class's number when there are classes
+    weight: np.ndarray | None = None
+    group: np.ndarray | None = None
+    offset: np.ndarray | None = None
+
+    def take(self, rows: Any) -> "Labels":
+        return replace(self, **{name: value[rows] for name, value in vars(self).items() if value is not None})
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A subclass with a `name` is an objective. Its fields are the parameters of `Settings` that it takes."""
+
+    name: ClassVar[str]
+    default_metric: ClassVar[str]
+    classifies: ClassVar[bool] = False
+    renews_leaves: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            LOSSES[cls.name] = cls
+
+    def find_classes(self, targets: Targets) -> np.ndarray | None:
+        """The training targets' classes in order, or None if the target is not one column of labels."""
+        return None
+
+    def encode(self, targets: Targets, classes: np.ndarray | None) -> Labels:
+        """Check the targets of a training or evaluation set and turn them into numbers."""
+        if targets.y.dtype.kind == "O":
+            raise InputError(
+                f"objective={self.name!r} needs numbers, but the target holds text such as {targets.y.flat[0]!r}."
+            )
+        y = np.asarray(targets.y, np.float64)
+        if max(y.max(), -y.min()) > LARGEST_TARGET or 0 < np.ptp(y) < 1 / LARGEST_TARGET:
+            raise InputError("The target must lie within ±1e30 and vary by more than 1e-30. Rescale it.")
+        return Labels(y, targets.weight, targets.group, targets.offset)
+
+    def outputs(self, labels: Labels, classes: np.ndarray | None) -> int:
+        """How many scores each row has."""
+        return 1 if labels.y.ndim == 1 else labels.y.shape[1]
+
+    def fits(self, outputs: int, classes: int | None) -> bool:
+        """Whether a loaded model can have this many outputs and classes."""
+        return classes is None
+
+    def start(self, labels: Labels, outputs: int) -> np.ndarray:
+        """The best constant score for each output."""
+        raise NotImplementedError
+
+    def gradient_writer(self, labels: Labels, scores: np.ndarray, planes: np.ndarray, team: Team) -> Callable[[], None]:
+        """A function that writes weighted (hessian, gradient) pairs for the current `scores` into `planes`.
+
+        `scores` is (outputs, padded rows) float64 and `planes` is (outputs, 2 × padded rows) float32. Padding rows
+        and held-out rows may get any values.
+        """
+        raise NotImplementedError
+
+    def renew(self, labels: Labels, scores: np.ndarray, output: int, leaves: np.ndarray, count: int) -> np.ndarray:
+        """With `renews_leaves`: the best step for each of `count` leaves, given these rows' scores and leaves."""
+        raise NotImplementedError
+
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        """From (rows, outputs) scores to values, or to probabilities with a column for each class or label."""
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        """What `Booster.predict` gives when there are no classes."""
+        return self.predict(scores)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, **asdict(self)}

@@ -1,0 +1,72 @@
+"""Losses whose gradient for one output of one row depends on that score alone."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hgb.losses.base import Labels, Loss
+from hgb.runtime.kernel import Task, helper, task
+from hgb.runtime.ops import Vector, convert, interleave, load, minimum, splat, store
+from hgb.runtime.struct import Floats, Floats2, Singles, Singles2, Struct, aligned
+from hgb.runtime.team import Team
+
+LANES = 16
+_CHUNK = 1 << 12
+
+
+class Gradients(Struct):
+    scores: Floats2
+    y: Floats2
+    weight: Floats  # empty if all are 1
+    planes: Singles2
+    constants: Floats  # by output: the loss's parameter
+    scratch: Floats2  # by thread
+
+    def __init__(self, labels: Labels, scores: np.ndarray, planes: np.ndarray) -> None:
+        super().__init__(scores=scores, planes=planes, y=_padded(labels.y, scores.shape[1]))
+        if labels.weight is not None:
+            self.weight = _padded(labels.weight, scores.shape[1])[0]
+
+    def writer(self, work: Task, team: Team) -> Callable[[], None]:
+        return partial(team.run, work, self, -(-self.scores.shape[1] // _CHUNK))
+
+
+def _padded(values: np.ndarray, length: int) -> np.ndarray:
+    columns = values.reshape(len(values), -1).T
+    padded = aligned((len(columns), length), np.float64)
+    padded[:, : len(values)] = columns
+    return padded
+
+
+@helper
+def rows_of(job: Gradients, chunk: int) -> range:
+    return range(chunk * _CHUNK, minimum((chunk + 1) * _CHUNK, job.scores.shape[1]), LANES)
+
+
+@helper
+def write_pairs(job: Gradients, plane: Singles, row: int, gradient: Vector, hessian: Any) -> None:
+    weight = load(job.weight, row, LANES) if len(job.weight) else splat(1.0, np.float64, LANES)
+    store(plane, 2 * row, interleave(convert(hessian * weight, np.float32), convert(gradient * weight, np.float32)))
+
+
+@task
+def _write(formula: Any, job: Gradients, chunk: int, _: int) -> None:
+    for output in range(len(job.scores)):
+        scores, y, constant = job.scores[output], job.y[minimum(output, len(job.y) - 1)], job.constants[output]
+        for row in rows_of(job, chunk):
+            gradient, hessian = formula(load(scores, row, LANES), load(y, row, LANES), constant)
+            write_pairs(job, job.planes[output], row, gradient, hessian)
+
+
+class PointwiseLoss(Loss):
+    formula: ClassVar[Callable[..., Any]]  # a helper: (scores, y, constant) -> (gradient, hessian)
+
+    def constants(self, outputs: int) -> np.ndarray:
+        return np.zeros(outputs)
+
+    def gradient_writer(self, labels: Labels, scores: np.ndarray, planes: np.ndarray, team: Team) -> Callable[[], None]:
+        job = Gradients(labels, scores, planes)
+        job.constants = self.constants(len(scores))
+        return job.writer(_write.using(type(self).formula), team)

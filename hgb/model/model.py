@@ -1,0 +1,113 @@
+"""A fitted model: all that is needed to go from a raw table to predictions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hgb.data.features import Feature
+from hgb.data.table import Schema, Table
+from hgb.errors import InputError
+from hgb.losses.base import Loss
+from hgb.model.predict import Predictor
+from hgb.model.trees import Trees
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    schema: Schema
+    features: list[Feature]  # only those that the trees use
+    trees: Trees
+    base_score: np.ndarray  # by output
+    loss: Loss
+    classes: np.ndarray | None = None
+    target_names: list[str] | None = None
+    offset: bool | str | list[str] = False  # whether training had one, or the columns that held it
+    notes: dict[str, Any] = field(default_factory=dict)  # how it was trained; no prediction depends on these
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.features, self.trees)
+
+    @cached_property
+    def rounds(self) -> int:
+        return int(self.trees.headers["round"][-1]) + 1 if len(self.trees) else 0
+
+    @property
+    def without_offset(self) -> "Model":
+        """For uses that an offset does not change."""
+        return replace(self, offset=False)
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        if not self.loss.classifies:
+            raise InputError(f"A model with objective={self.loss.name!r} has no probabilities. Use predict.")
+        return self.loss.predict(scores)
+
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        if self.classes is None:
+            return self.loss.decide(scores)
+        return self.classes.take(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1))
+
+    def trees_of(self, rounds: int | None) -> range:
+        return range(len(self.trees) if rounds is None else self.trees.count_before(rounds))
+
+    def starting_scores(self, rows: int, offset: np.ndarray | None) -> np.ndarray:
+        scores = np.empty((rows, len(self.base_score)))
+        scores[...] = self.base_score
+        if offset is not None:
+            scores += offset.reshape(rows, -1)
+        return scores
+
+    def scores(
+        self, table: Table, offset: np.ndarray | None = None, rounds: int | None = None, n_jobs: int | None = None
+    ) -> np.ndarray:
+        """(rows, outputs), before the loss's link function."""
+        scores = self.starting_scores(table.rows, offset)
+        self.predictor.add_scores(table, scores, self.trees_of(rounds), n_jobs)
+        return scores
+
+    def staged_scores(
+        self, table: Table, offset: np.ndarray | None = None, n_jobs: int | None = None
+    ) -> Iterator[np.ndarray]:
+        """The scores after each round."""
+        scores, values = self.starting_scores(table.rows, offset), [tree.leaves for tree in self.trees]
+        outputs, batch = self.trees.headers["output"].tolist(), max(1, (1 << 24) // max(table.rows, 1))
+        ends = {self.trees.count_before(round_ + 1) for round_ in range(self.rounds)}
+        for first in range(0, len(values), batch):  # binning once serves a batch of trees
+            trees = range(first, min(first + batch, len(values)))
+            for tree, leaves in zip(trees, self.predictor.leaf_numbers(table, trees, n_jobs).T, strict=True):
+                scores[:, outputs[tree] : outputs[tree] + values[tree].shape[1]] += values[tree][leaves]
+                if tree + 1 in ends:
+                    yield scores.copy()
+
+
+def merge(parts: Sequence[tuple[Sequence[Feature], Trees]]) -> tuple[list[Feature], Trees]:
+    """Several sets of trees as one, in order of rounds, with each feature that they use listed once."""
+    features: dict[Any, tuple[int, Feature]] = {}
+    every = []
+    for own, trees in parts:
+        splits, places = trees.splits.copy(), np.zeros(len(own), np.int32)
+        for index in np.flatnonzero(np.bincount(splits["feature"])).tolist():
+            places[index] = features.setdefault(_identity(own[index]), (len(features), own[index]))[0]
+        splits["feature"] = places[splits["feature"]]
+        every.append(Trees(trees.headers, splits, trees.sets, trees.nodes, trees.leaves))
+    merged = every[0]
+    if len(every) > 1:
+        ordered = sorted((tree for trees in every for tree in trees), key=lambda tree: tree.round)
+        merged = Trees.pack(ordered, merged.leaves.shape[1])
+    return [feature for _, feature in features.values()], merged
+
+
+def _identity(feature: Any) -> tuple[Any, ...]:
+    """Equal for features that are the same. Long lists, such as of levels, must be the very same object."""
+
+    def part(value: Any) -> Any:
+        if isinstance(value, np.ndarray | list | tuple):
+            if len(value) > 256:
+                return id(value)
+            return value.tobytes() if isinstance(value, np.ndarray) else tuple(map(part, value))
+        return value
+
+    return feature.kind, *(part(getattr(feature, item.name)) for item in fields(feature))

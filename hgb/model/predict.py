@@ -1,0 +1,187 @@
+"""Raw scores from raw values: bin a block of rows, then send the block through each tree."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hgb.data.binning import Edges, bin_rows
+from hgb.data.features import Feature, Number, open_readers
+from hgb.data.readers import ReaderArray
+from hgb.data.table import Table
+from hgb.model.trees import Splits, Trees, go_right, goes_right
+from hgb.runtime.kernel import Task, helper, invoke, task
+from hgb.runtime.ops import convert, load, minimum, splat, store, where
+from hgb.runtime.struct import Bytes2, Bytes3, Floats2, Int32s, Int32s2, Struct, aligned, round_up
+from hgb.runtime.team import team_for
+
+_LANES = 256  # rows replayed together
+_REPLAY_SPLITS = 255  # so that a leaf number fits a byte
+_FEW_ROWS = 8
+_SLAB_WORK = 300_000_000  # between chances for Python to see Ctrl-C
+
+
+class Blocks(Struct):
+    """Rows in blocks, with room for each thread to hold one block's bins. Tasks on it call `bin_block` first."""
+
+    readers: ReaderArray
+    edges: Edges
+    trees: Trees
+    first_tree: int
+    stop_tree: int
+    first_row: int
+    rows: int
+    block_rows: int
+    bins: Bytes3  # by thread and feature
+    bin_block: Task
+
+
+@task
+def _bin_block(job: Blocks, start: int, thread: int) -> None:
+    stop = minimum(start + job.block_rows, job.rows)
+    for feature in range(len(job.readers)):
+        bin_rows(job.readers[feature], job.edges, feature, start, stop, job.bins[thread, feature])
+
+
+@helper
+def open_block(job: Blocks, block: int, thread: int) -> tuple[int, int]:
+    """Bin a block, and return its first row and its length."""
+    start = job.first_row + block * job.block_rows
+    invoke(job.bin_block, job, start, thread)
+    return start, minimum(job.block_rows, job.rows - start)
+
+
+class _Prediction(Blocks):
+    labels: Int32s2  # by thread
+    walking: Int32s2
+    scores: Floats2  # (rows, outputs), or empty
+    leaves: Int32s2  # (rows, trees), or empty
+
+
+@helper
+def _replay(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s) -> None:
+    """Apply the splits in order to all rows at once. Comparing bytes so is faster than walking a small tree."""
+    for first in range(0, count, _LANES):
+        leaves = splat(0, np.uint8, _LANES)
+        for index in range(len(splits)):
+            split = splits[index]
+            moves = (leaves == split.leaf) & go_right(split, sets, load(bins[split.feature], first, _LANES))
+            leaves = where(moves, index + 1, leaves)
+        store(labels, first, convert(leaves, np.int32))
+
+
+@helper
+def _step(splits: Splits, sets: Bytes2, bins: Bytes2, row: int, index: int) -> int:
+    split = splits[index]
+    return where(goes_right(split, sets, bins[split.feature, row]), split.right, split.left)
+
+
+@helper
+def _walk(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s, walking: Int32s) -> None:
+    """Move all rows down a level at a time, so that their waits for memory overlap."""
+    for row in range(count):
+        labels[row], walking[row] = 0, row
+    remaining = where(len(splits) > 0, count, 0)
+    while remaining:
+        still = 0
+        for at in range(remaining):
+            row = walking[at]
+            child = _step(splits, sets, bins, row, labels[row])
+            labels[row], walking[still] = where(child < 0, ~child, child), row
+            still += child >= 0
+        remaining = still
+
+
+@task
+def _predict_block(job: _Prediction, block: int, thread: int) -> None:
+    start, count = open_block(job, block, thread)
+    trees, bins, labels, width = job.trees, job.bins[thread], job.labels[thread], job.trees.leaves.shape[1]
+    for tree in range(job.first_tree, job.stop_tree):
+        first, output = trees.starts[tree].split, trees.headers[tree].output
+        splits, sets = trees.splits[first : trees.starts[tree + 1].split], trees.sets[trees.starts[tree].set :]
+        if count == 1:
+            index = where(len(splits) > 0, 0, -1)
+            while index >= 0:
+                index = _step(splits, sets, bins, 0, index)
+            labels[0] = ~index
+        elif count > _FEW_ROWS and len(splits) <= _REPLAY_SPLITS:
+            _replay(splits, sets, bins, count, labels)
+        else:
+            _walk(splits, sets, bins, count, labels, job.walking[thread])
+        values = trees.leaves[first + tree :]
+        if len(job.leaves):
+            for row in range(count):
+                job.leaves[start + row, tree - job.first_tree] = labels[row]
+        elif width == 1:
+            for row in range(count):
+                job.scores[start + row, output] += values[labels[row], 0]
+        else:
+            for row in range(count):
+                scores, leaf = job.scores[start + row], values[labels[row]]
+                for at in range(0, width - 3, 4):
+                    store(scores, at, load(scores, at, 4) + load(leaf, at, 4))
+                for at in range(width & -4, width):
+                    scores[at] += leaf[at]
+
+
+class Predictor:
+    def __init__(self, features: Sequence[Feature], trees: Trees) -> None:
+        self.features, self.trees = features, trees
+        self._edges = Edges([feature.float_edges for feature in features])
+        self._deep = len(trees) > 0 and trees.headers["splits"].max() > _REPLAY_SPLITS
+        self._reads_matrix = all(type(feature) is Number for feature in features)
+        self._row_jobs: list[tuple[_Prediction, np.ndarray]] = []
+
+    def prepare(self, job: Blocks, table: Table, trees: range, block_rows: int, threads: int) -> None:
+        """Set a job up to read `table`."""
+        readers = open_readers(self.features, table)
+        job.readers, job.edges, job.trees, job.bin_block = readers.records, self._edges, self.trees, _bin_block
+        job.first_tree, job.stop_tree, job.rows, job.block_rows = trees.start, trees.stop, table.rows, block_rows
+        # The spare cache line keeps features out of each other's cache sets.
+        job.bins = aligned((threads, len(self.features), round_up(block_rows, _LANES) + 64), np.uint8)
+        job.held_readers = readers  # type: ignore[attr-defined]
+
+    def _job(self, table: Table, trees: range, threads: int) -> _Prediction:
+        block_rows = min(4096 if self._deep else 512, round_up(-(-table.rows // threads), _LANES))
+        labels, walking = aligned((2, threads, block_rows), np.int32)
+        job = _Prediction(labels=labels, walking=walking)
+        self.prepare(job, table, trees, block_rows, threads)
+        return job
+
+    def _run(self, table: Table, trees: range, n_jobs: int | None, **outputs: np.ndarray) -> None:
+        row_work = 2 * len(self.features) + len(trees) * (20 if self._deep else self.trees.leaves.shape[1] // 2 + 1) + 1
+        if not table.rows:
+            return
+        with team_for(n_jobs, table.rows * row_work) as team:
+            job = self._job(table, trees, team.threads)
+            for name, array in outputs.items():
+                setattr(job, name, array)
+            blocks = max(4, _SLAB_WORK // (row_work * job.block_rows)) * team.threads
+            for job.first_row in range(0, table.rows, blocks * job.block_rows):  # noqa: B020
+                team.run(_predict_block, job, min(blocks, -(-(table.rows - job.first_row) // job.block_rows)))
+
+    def add_scores(self, table: Table, scores: np.ndarray, trees: range, n_jobs: int | None) -> None:
+        """Add some trees' leaf values to `scores`, which is (rows, outputs)."""
+        if table.rows == 1 and self._reads_matrix and type(table.matrix) is np.ndarray:
+            self._add_for_row(table, scores, trees)
+        else:
+            self._run(table, trees, n_jobs, scores=scores)
+
+    def _add_for_row(self, table: Table, scores: np.ndarray, trees: range) -> None:
+        """Setting a job up takes far longer than one row does, so jobs are kept, each used by one thread at a time."""
+        try:
+            job, row = self._row_jobs.pop()
+        except IndexError:
+            row = np.empty(table.matrix.shape)
+            job = self._job(Table(table.schema, 1, matrix=row), trees, 1)
+            job.scores = np.empty_like(scores)
+        own = job.scores
+        row[...], own[...] = table.matrix, scores
+        job.first_tree, job.stop_tree = trees.start, trees.stop
+        _predict_block(job)
+        scores[...] = own
+        self._row_jobs.append((job, row))
+
+    def leaf_numbers(self, table: Table, trees: range, n_jobs: int | None) -> np.ndarray:
+        leaves = np.zeros((table.rows, len(trees)), np.int32)
+        self._run(table, trees, n_jobs, leaves=leaves)
+        return leaves

@@ -1,0 +1,266 @@
+"""Every parameter, once: its valid values, its meaning, its "plain" value and what the peers call it."""
+
+import difflib
+import math
+import numbers
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hgb.errors import InputError
+
+READ_OPTIONS = ("encoding", "sep", "decimal", "dayfirst", "column_types")
+
+
+class Values(NamedTuple):
+    """What a parameter accepts. `clean` returns the value in its plain Python type, or None to refuse it."""
+
+    words: str
+    clean: Callable[[Any], Any]
+    text: type = object  # how the command line reads it: int, float, str, or object for JSON
+
+
+def _is_number(value: Any) -> bool:
+    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return is_real and abs(value) < (2**64 if isinstance(value, int) else math.inf)
+
+
+def whole(low: int, high: int = 2**31 - 1) -> Values:
+    def clean(value: Any) -> int | None:
+        return int(value) if _is_number(value) and value == int(value) and low <= value <= high else None
+
+    return Values(f"a whole number from {low:,}" + (f" to {high:,}" if high != 2**31 - 1 else " up"), clean, int)
+
+
+def number(words: str, accepts: Callable[[float], bool]) -> Values:
+    return Values(words, lambda value: float(value) if _is_number(value) and accepts(value) else None, float)
+
+
+def one_of(*names: str) -> Values:
+    return Values(
+        " or ".join(map(repr, names)), lambda value: value if isinstance(value, str) and value in names else None, str
+    )
+
+
+def instance(words: str, *kinds: Any, text: type = object) -> Values:
+    return Values(words, lambda value: value if isinstance(value, kinds) else None, text)
+
+
+def one_or_several(values: Values) -> Values:
+    def clean(value: Any) -> Any:
+        if not isinstance(value, list | tuple | np.ndarray):
+            return values.clean(value)
+        cleaned = [values.clean(item) for item in value]
+        return cleaned if cleaned and None not in cleaned else None
+
+    return Values(f"{values.words}, or a list of these", clean)
+
+
+POSITIVE = number("a number above 0", lambda x: x > 0)
+NOT_NEGATIVE = number("a number from 0 up", lambda x: x >= 0)
+SHARE = number("a number above 0 and at most 1", lambda x: 0 < x <= 1)
+PROPER_SHARE = number("a number between 0 and 1", lambda x: 0 < x < 1)
+SHARE_OR_NONE = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
+ANY_NUMBER = number("a finite number", math.isfinite)
+SWITCH = Values("True or False", lambda value: bool(value) if isinstance(value, bool | np.bool_) else None)
+_FUNCTION: Any = Callable
+
+
+def parameter(plain: Any, values: Values, meaning: str, peers: str = "", none: bool = False) -> Any:
+    """`peers` lists other libraries' names. With `none`, None is a value ("no limit") and not the same as unset."""
+    return field(default=plain, metadata={"values": values, "meaning": meaning, "peers": peers.split(), "none": none})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The parameters of one fit, with nothing left to choose."""
+
+    objective: Any = parameter(
+        "auto",
+        instance("a name or a function", str, _FUNCTION, text=str),
+        "The loss to minimise.",
+        "loss loss_function application",
+    )
+    preset: str = parameter("plain", one_of("plain", "balanced", "best"), "Fills in the parameters left unset.")
+    n_estimators: int = parameter(
+        100,
+        whole(1, 10**7),
+        "Rounds of boosting.",
+        "num_iterations num_boost_round iterations max_iter num_trees n_iter num_round",
+    )
+    learning_rate: float = parameter(0.1, POSITIVE, "Multiplies each tree's leaf values.", "eta shrinkage_rate")
+    max_leaves: int | None = parameter(
+        31, whole(2, 1 << 16), "Leaves in a tree.", "num_leaves max_leaf_nodes", none=True
+    )
+    max_depth: int | None = parameter(None, whole(1), "Splits from the root to a leaf.", "depth", none=True)
+    growth: str = parameter(
+        "leafwise", one_of("leafwise", "depthwise"), "Split the best leaf next, or a level at a time.", "grow_policy"
+    )
+    min_samples_leaf: int = parameter(20, whole(1), "Fewest rows in a leaf.", "min_data_in_leaf min_child_samples")
+    min_samples_split: int = parameter(2, whole(2), "Fewest rows in a node that is split.")
+    min_child_weight: float = parameter(
+        1e-3, NOT_NEGATIVE, "Smallest hessian sum in a leaf.", "min_sum_hessian_in_leaf"
+    )
+    reg_lambda: float = parameter(
+        1.0, NOT_NEGATIVE, "λ, the L2 penalty on leaf values.", "lambda lambda_l2 l2_leaf_reg l2_regularization"
+    )
+    reg_alpha: float = parameter(0.0, NOT_NEGATIVE, "α, the L1 penalty on leaf values.", "alpha lambda_l1")
+    gamma: float = parameter(
+        0.0, NOT_NEGATIVE, "γ: a split must gain more than this.", "min_split_loss min_gain_to_split min_split_gain"
+    )
+    max_delta_step: float = parameter(
+        0.0, NOT_NEGATIVE, "Largest leaf value before the learning rate; 0 for no limit.", "max_leaf_output"
+    )
+    max_bins: int = parameter(
+        255, whole(2, 255), "Bins for each feature, besides the one for missing values.", "max_bin border_count"
+    )
+    category_smoothing: float = parameter(
+        10.0,
+        NOT_NEGATIVE,
+        "Hessian added to each level and each side when sets of categories are searched.",
+        "cat_smooth cat_l2",
+    )
+    split_noise: float = parameter(
+        0.0,
+        SHARE_OR_NONE,
+        "Each feature's gain loses a random share, up to this, before they are compared.",
+        "random_strength",
+    )
+    subsample: float = parameter(1.0, SHARE, "Share of the rows that each tree sees.", "bagging_fraction")
+    sampling: str = parameter(
+        "uniform",
+        one_of("uniform", "gradient"),
+        "Draw rows evenly, or in proportion to their gradients.",
+        "sampling_method data_sample_strategy bootstrap_type",
+    )
+    colsample_bytree: float = parameter(1.0, SHARE, "Share of the features that each tree sees.", "feature_fraction")
+    colsample_bynode: float = parameter(
+        1.0,
+        SHARE,
+        "Share of a tree's features that each node sees.",
+        "feature_fraction_bynode max_features rsm colsample_bylevel",
+    )
+    vector_leaves: bool = parameter(
+        False,
+        SWITCH,
+        "With several outputs, grow one tree a round whose leaves hold a value for each.",
+        "multi_strategy",
+    )
+    dropout_rate: float = parameter(
+        0.0, SHARE_OR_NONE, "Share of the earlier rounds left out of each round (DART).", "rate_drop drop_rate"
+    )
+    base_score: Any = parameter(
+        None,
+        one_or_several(ANY_NUMBER),
+        "The raw score that boosting starts from; by default the best constant.",
+        "boost_from_average",
+    )
+    class_weight: Any = parameter(
+        None,
+        Values(
+            "'balanced' or a dict from class to weight",
+            lambda v: v if isinstance(v, Mapping) or str(v) == "balanced" else None,
+        ),
+        "Multiplies each row's weight.",
+        "scale_pos_weight is_unbalance class_weights auto_class_weights",
+    )
+    monotone_constraints: Any = parameter(
+        None,
+        instance(
+            "a dict from column to 1, -1 or 0, or a list with one for each column", Mapping, list, tuple, np.ndarray
+        ),
+        "Columns with which predictions only rise (1) or only fall (-1).",
+        "monotonic_cst",
+    )
+    interaction_constraints: Any = parameter(
+        None,
+        instance("a list of lists of columns", list, tuple),
+        "Groups of columns that may meet on a path.",
+        "interaction_cst",
+    )
+    metric: Any = parameter(
+        None,
+        one_or_several(instance("a name or a function", str, _FUNCTION)),
+        "Measured on evaluation sets each round; the first decides early stopping.",
+        "eval_metric metrics scoring feval",
+    )
+    early_stopping_rounds: int | None = parameter(
+        None,
+        whole(1),
+        "Stop after this many rounds without a better metric.",
+        "early_stopping_round od_wait n_iter_no_change early_stopping",
+        none=True,
+    )
+    validation_fraction: float = parameter(
+        0.15, PROPER_SHARE, "Share of the rows held out to stop on, when there is no eval_set."
+    )
+    time_limit: float | None = parameter(None, POSITIVE, "Seconds after which training stops and keeps its rounds.")
+    checkpoint: Any = parameter(
+        None,
+        instance("a path", str, os.PathLike, text=str),
+        "A model file kept up to date during training.",
+        "snapshot_file snapshot_freq",
+    )
+    n_jobs: int | None = parameter(
+        None,
+        Values("a number of threads up to 1,024, or -1 for all", lambda v: whole(-1024, 1024).clean(v) or None, int),
+        "Threads; by default all that the process may use.",
+        "num_threads nthread thread_count",
+    )
+    random_state: int = parameter(0, whole(0, 2**63 - 1), "Seed for all sampling.", "seed random_seed")
+    verbose: int | None = parameter(
+        None,
+        Values("0 or 1", lambda v: int(v) if isinstance(v, int | np.integer) and v in (0, 1) else None, int),
+        "1 reports columns and progress, 0 nothing; by default a bar shows on a terminal.",
+        "verbosity silent",
+    )
+    encoding: str | None = parameter(None, instance("a name", str, text=str), "A file's text encoding.")
+    sep: str | None = parameter(None, instance("a character", str, text=str), "A file's field separator.", "delimiter")
+    decimal: str | None = parameter(None, one_of(".", ","), "The decimal mark in text.")
+    dayfirst: bool | None = parameter(None, SWITCH, "Whether 01/02/2024 is in February.")
+    column_types: Any = parameter(None, instance("a dict", Mapping), "'number', 'category' or 'date', by column.")
+
+
+PARAMETERS = {item.name: item for item in fields(Settings)}
+
+_ELSEWHERE = {
+    "categorical": "cat_features categorical_feature categorical_features enable_categorical",
+    **dict.fromkeys(
+        ("target", "sample_weight", "group", "offset", "eval_set", "ignore", "callbacks", "init_model"), ""
+    ),
+}
+
+
+def suggestion(name: str, known: Collection[str], spellings: Mapping[str, Sequence[str]] | None = None) -> str:
+    """A sentence that points from a wrong name to the nearest known one, or lists them all."""
+    meant = {other: own for own in known for other in (spellings or {}).get(own, ())} | {own: own for own in known}
+    close = difflib.get_close_matches(name.lower(), meant, n=1, cutoff=0.7)
+    return f"Did you mean {meant[close[0]]!r}?" if close else f"The choices are {', '.join(known)}."
+
+
+def check_parameters(given: Mapping[str, Any], only: Collection[str] = PARAMETERS) -> dict[str, Any]:
+    """The given parameters in plain Python types, without those left unset."""
+    cleaned = {}
+    for name, value in given.items():
+        if name not in only:
+            raise InputError(f"There is no parameter {name!r}. {_advice(name, only)}")
+        details = PARAMETERS[name].metadata
+        if value is not None:
+            cleaned[name] = details["values"].clean(value)
+            if cleaned[name] is None:
+                raise InputError(
+                    f"{name} must be {details['values'].words}{' or None' * details['none']}; got {value!r}."
+                )
+        elif details["none"]:
+            cleaned[name] = None
+    return cleaned
+
+
+def _advice(name: str, known: Collection[str]) -> str:
+    for argument, others in _ELSEWHERE.items():
+        if name in (argument, *others.split()):
+            return f"Pass `{argument}` to fit."
+    return suggestion(name, known, {own: PARAMETERS[own].metadata["peers"] for own in known})

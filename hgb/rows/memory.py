@@ -1,0 +1,261 @@
+"""Grows trees on rows held in memory, a whole tree in one compiled call."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hgb.data.bins import Bins
+from hgb.errors import InputError
+from hgb.model.trees import Tree
+from hgb.rows import fill, sample, sparse
+from hgb.rows.partition import Partition, divide, label, reset, shard_range
+from hgb.rows.sample import Projection, Sample
+from hgb.runtime.kernel import Task, helper, invoke, task
+from hgb.runtime.numerics import nearest
+from hgb.runtime.ops import convert, load, maximum, store, where
+from hgb.runtime.random import derive
+from hgb.runtime.struct import Floats, Ints2, Struct, aligned, round_up
+from hgb.runtime.team import Team, run
+from hgb.tree import grower as growing
+from hgb.tree.grower import Grower
+from hgb.tree.histogram import Scales, choose_scales, factor_for
+from hgb.tree.leaves import Leaves, settle
+
+PACKING_ROWS = 1 << 14  # smaller tables gain nothing from packed cells, so they keep all their precision
+
+_NOT_FINITE, _NEEDS_WIDE_FILL = 1, 2
+
+
+@dataclass(frozen=True)
+class Sampling:
+    training: np.ndarray | None = None  # a truth value by row; the others are only labelled
+    repeats: np.ndarray | None = None
+    rate: float = 1.0
+    by_gradient: bool = False
+
+
+class MemoryRows(Struct):
+    team: Team
+    grower: Grower
+    leaves: Leaves
+    partition: Partition
+    filler: fill.Filler
+    sample: Sample  # what the search sees
+    exact: Sample  # what leaf values are made from; often the same
+    may_pack: bool
+    totals: Floats
+    peaks: Floats
+    leaf_factors: Floats
+    leaf_sums: Ints2  # by thread, then leaf and channel
+    plant: Task
+    aim: Task
+    take_choices: Task
+    split_next: Task
+    settle: Task
+    find_threshold: Task
+    measure: Task
+    add_up: Task
+    gather: Task
+    fill_and_search: Task
+    fill_wide: Task
+    fill_packed: Task
+    merge_and_search: Task
+    reset: Task
+    divide: Task
+    sum_leaves: Task
+
+    def __init__(self, bins: Bins, gradients: np.ndarray, leaves: Leaves, sampling: Sampling, team: Team) -> None:
+        """`gradients` has a plane of (hessian, gradient) pairs for each output."""
+        grower, width = leaves.grower, leaves.values.shape[1]
+        partition = Partition(bins, len(leaves.values), team.threads)
+        super().__init__(team=team, grower=grower, leaves=leaves, partition=partition)
+        partition.splits, partition.sets = grower.splits, grower.sets
+        self._prepare_samples(bins, gradients, sampling)
+        self.filler = fill.Filler(grower, partition, self.sample, team.threads)
+        channels = 2 * max(width, grower.search.layout.planes)
+        self.totals, self.peaks, self.leaf_factors = np.zeros((3, channels))
+        self.leaf_sums = aligned((team.threads, round_up(leaves.leaf_sums.size, 16)), np.int64)
+        self.plant, self.aim, self.take_choices = growing.plant, growing.aim, growing.take_choices
+        self.split_next, self.settle, self.measure, self.add_up = (
+            growing.split_next,
+            settle,
+            sample.measure,
+            sample.add_up,
+        )
+        self.reset, self.divide, self.sum_leaves = _reset, _divide, _sum_leaves
+        self.may_pack = width == 1 and sampling.repeats is None and bins.rows >= PACKING_ROWS
+        self.merge_and_search = fill.merge_and_search
+        if bins.sparse:
+            sparse.lay_out_entries(self.filler)
+            self.fill_wide = self.fill_packed = sparse.fill_entries
+        else:
+            self.filler.lay_out_rows(bins, team)
+            self.gather, self.fill_and_search = fill.gather, fill.fill_and_search
+            if self.may_pack:
+                self.fill_packed = fill.fill_shard.using(fill.add_packed_cells)
+
+    def _prepare_samples(self, bins: Bins, gradients: np.ndarray, sampling: Sampling) -> None:
+        scales, width = self.grower.search.scales, self.leaves.values.shape[1]
+        training = np.zeros(bins.padded_rows, bool)
+        training[: bins.rows] = True if sampling.training is None else sampling.training
+        words = np.packbits(training, bitorder="little").view(np.int64)
+        by_gradient = sampling.by_gradient and sampling.rate < 1
+        derived = width > 1 or by_gradient
+        planes = aligned((len(scales.factors) // 2, gradients.shape[1]), np.float32) if derived else gradients
+        self.sample = Sample(
+            words, scales, rate=sampling.rate, planes=planes, gradients=planes if width > 1 else gradients
+        )
+        if sampling.repeats is not None:
+            self.sample.repeats = sampling.repeats
+        if by_gradient:
+            self.sample.draw, self.find_threshold = sample.draw_by_gradient, sample.find_threshold
+        elif sampling.rate < 1:
+            self.sample.draw = sample.draw_uniformly
+        self.exact = self.sample
+        if derived:
+            self.exact = Sample(words, Scales(factors=np.ones(2 * width)), planes=gradients)
+            if not by_gradient:  # sampling by gradient only saves time, so there every row has a say in the leaves
+                self.exact.chosen = self.sample.chosen
+        self._projection = Projection(gradients=gradients, planes=planes) if width > 1 else None
+
+    def grow(self, seed: int, round_: int, output: int = 0, mix: Any = None) -> Tree:
+        """Grow a tree and leave each row labelled with its leaf. With vector leaves, `mix` gives the channels."""
+        if self._projection is not None:
+            self._projection.weights = mix
+            self.team.run(sample.project, self._projection, len(self.sample.totals))
+        self.exact.search_plane = self.sample.first_plane = output
+        position = round_ << 24 | output
+        if self.partition.splits is not self.grower.splits:
+            self.partition.splits, self.partition.sets = self.grower.splits, self.grower.sets
+        problem = _grow(self, seed, position)
+        if problem == _NEEDS_WIDE_FILL:
+            self.fill_wide = fill.fill_shard.using(fill.add_wide_cells)
+            return self.grow(seed, round_, output, mix)
+        if problem:
+            raise InputError(
+                f"The gradients are not finite in round {round_}. The target, weights or offset may be too large "
+                "(past 1e30), or training has diverged: try a lower learning_rate or a higher reg_lambda."
+            )
+        return self.leaves.tree(output, round_)
+
+    def leaf_rows(self) -> np.ndarray | slice:
+        """The rows that the last tree's leaf values came from."""
+        count = self.partition.bins.rows
+        marked = np.unpackbits(self.exact.chosen.view(np.uint8), count=count, bitorder="little")
+        return slice(None) if marked.all() else np.flatnonzero(marked)
+
+
+@task
+def _reset(rows: MemoryRows, shard: int, _: int) -> None:
+    reset(rows.partition, shard)
+
+
+@task
+def _divide(rows: MemoryRows, shard: int, thread: int) -> None:
+    divide(rows.partition, rows.filler.pending_split, shard, thread)
+
+
+@task
+def _sum_leaves(rows: MemoryRows, shard: int, thread: int) -> None:
+    partition, exact, sums, width = rows.partition, rows.exact, rows.leaf_sums[thread], rows.leaves.values.shape[1]
+    label(partition, shard, rows.grower.split_count + 1)
+    start, stop = shard_range(partition, shard)
+    for output in range(width):
+        pairs, factors = exact.planes[exact.search_plane + output], load(rows.leaf_factors, 2 * output, 2)
+        for row in range(start, stop):
+            cell = nearest(convert(load(pairs, 2 * row, 2), np.float64) * factors)
+            at = 2 * (partition.labels[row] * width + output)
+            store(sums, at, load(sums, at, 2) + (cell & -(exact.chosen[row >> 6] >> (row & 63) & 1)))
+
+
+@helper
+def _measure(rows: MemoryRows, part: Sample) -> int:
+    """Find each channel's total and peak magnitude. Returns the number of rows, or -1 if a total is not finite."""
+    run(rows.team, rows.measure, part, len(part.totals))
+    count = 0
+    for chunk in range(len(part.totals)):
+        count += part.counts[chunk, 0]
+    for channel in range(2 * part.plane_count):
+        total = peak = 0.0
+        for chunk in range(len(part.totals)):
+            total, peak = total + part.totals[chunk, channel], maximum(part.peaks[chunk, channel], peak)
+        rows.totals[channel], rows.peaks[channel] = total, peak
+        count = where(total < np.inf, count, -1)
+    return count
+
+
+@helper
+def _weigh_root(rows: MemoryRows, seed: int) -> int:
+    """Draw the sample, choose the scales and add up the root."""
+    drawn, search = rows.sample, rows.grower.search
+    chunks, channels = len(drawn.totals), 2 * drawn.plane_count
+    drawn.seed = derive(seed, 4)
+    if rows.find_threshold:
+        invoke(rows.find_threshold, drawn, 0, 0)
+    if drawn.draw:
+        run(rows.team, drawn.draw, drawn, chunks)
+    count = 0
+    for step in range(where(rows.exact.address == drawn.address, 1, 2)):
+        count = _measure(rows, drawn if step else rows.exact)
+        if count < 0:
+            return _NOT_FINITE
+        for channel in range(where(step == 0, len(rows.leaf_factors), 0)):
+            rows.leaf_factors[channel] = factor_for(rows.totals[channel], 51)
+    choose_scales(search.scales, rows.totals[:channels], rows.peaks, count, rows.may_pack != 0)
+    run(rows.team, rows.add_up, drawn, chunks)
+    for channel in range(channels):
+        search.sums[0, channel] = 0
+        for chunk in range(chunks):
+            search.sums[0, channel] += drawn.sums[chunk, channel]
+    return 0
+
+
+@helper
+def _answer(rows: MemoryRows, request: int, fill_shard: Task) -> None:
+    grower, filler, shards = rows.grower, rows.filler, rows.partition.shards
+    invoke(rows.aim, grower, request, 0)
+    small = grower.search.nodes[grower.search.sides[0]].count <= filler.small_limit
+    for thread in range(where(small, 0, len(filler.own))):
+        filler.own_used[thread, 0] = 0
+    run(rows.team, where(small, rows.gather, fill_shard), filler, shards)
+    filler.pending_split = -1
+    run(rows.team, where(small, rows.fill_and_search, rows.merge_and_search), filler, len(filler.layout.heights))
+    invoke(rows.take_choices, grower, 0, 0)
+
+
+@helper
+def _finish(rows: MemoryRows) -> None:
+    run(rows.team, rows.sum_leaves, rows, rows.partition.shards)
+    sums = rows.leaves.leaf_sums
+    for leaf in range(rows.grower.split_count + 1):
+        for channel in range(sums.shape[1]):
+            total, at = 0, leaf * sums.shape[1] + channel
+            for thread in range(len(rows.leaf_sums)):
+                total += rows.leaf_sums[thread, at]
+                rows.leaf_sums[thread, at] = 0
+            sums[leaf, channel] = total / rows.leaf_factors[channel]
+    invoke(rows.settle, rows.leaves, 0, 0)
+
+
+@task
+def _grow(rows: MemoryRows, model_seed: int, position: int) -> int:
+    grower, filler, seed = rows.grower, rows.filler, derive(model_seed, position)
+    if _weigh_root(rows, seed):
+        return _NOT_FINITE
+    invoke(rows.plant, grower, seed, 0)
+    fill_shard = where(grower.search.scales.packed != 0, rows.fill_packed, rows.fill_wide)
+    if not fill_shard and grower.search.nodes[0].count > filler.small_limit:
+        return _NEEDS_WIDE_FILL
+    run(rows.team, rows.reset, rows, rows.partition.shards)
+    filler.pending_split = -1
+    while True:
+        for request in range(grower.request_count):
+            _answer(rows, request, fill_shard)
+        if filler.pending_split >= 0:
+            run(rows.team, rows.divide, rows, rows.partition.shards)
+        if not invoke(rows.split_next, grower, 0, 0):
+            break
+        filler.pending_split = grower.split_count - 1
+    _finish(rows)
+    return 0

@@ -1,0 +1,199 @@
+"""Gradient boosting, a round at a time."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hgb.data.bins import Bins
+from hgb.data.dataset import bin_table
+from hgb.errors import InputError
+from hgb.model.model import Model, merge
+from hgb.model.predict import Predictor
+from hgb.model.trees import Tree, Trees, leaf_nodes
+from hgb.params import Settings
+from hgb.rows.memory import MemoryRows, Sampling
+from hgb.rows.partition import MAX_LEAVES, Partition
+from hgb.runtime.random import uniforms
+from hgb.runtime.struct import aligned
+from hgb.runtime.team import Team
+from hgb.training import constraints
+from hgb.training.problem import Problem, Rows
+from hgb.tree.gain import Rules
+from hgb.tree.grower import Grower, Shape
+from hgb.tree.histogram import Layout
+from hgb.tree.leaves import Leaves
+
+SEARCH_PLANES = 2  # with vector leaves, splits are found on three mixes of the outputs' gradients
+MOST_DROPPED = 50
+
+
+class Scored:
+    """Rows and their running scores, which have a padded row for each output."""
+
+    def __init__(self, rows: Rows, partition: Partition, start: Model, team: Team) -> None:
+        self.rows, self.partition, self._team = rows, partition, team
+        self.padded = aligned((len(start.base_score), partition.bins.padded_rows), np.float64)
+        self.scores = self.padded[:, : rows.table.rows]
+        if len(start.trees) or rows.labels.offset is not None:
+            self.scores[...] = start.scores(rows.table, rows.labels.offset, n_jobs=team.threads).T
+        else:
+            self.scores[...] = start.base_score[:, None]
+
+    def add(self, tree: Tree, labelled: bool = False) -> None:
+        if not labelled:
+            self.partition.apply(tree, self._team)
+        self.partition.add_values(tree.leaves, self.padded, tree.output, self._team)
+
+    def add_earlier(self, trees: list[Tree], earlier: Model) -> None:
+        """Add trees that split on an earlier model's features."""
+        change = np.zeros(self.scores.T.shape)
+        Predictor(earlier.features, Trees.pack(trees)).add_scores(
+            self.rows.table, change, range(len(trees)), self._team.threads
+        )
+        self.scores += change.T
+
+
+class Boosting:
+    """`training` marks the rows to learn from. The others get scores too, so they can be measured for free."""
+
+    def __init__(self, problem: Problem, settings: Settings, team: Team, training: np.ndarray | None = None) -> None:
+        self.problem, self.settings, self._training = problem, settings, training
+        self._width = problem.outputs if settings.vector_leaves else 1
+        self.start = problem.earlier or problem.model([], Trees.pack([], self._width), self._base_score())
+        self.rounds = self._first_round = self.start.rounds
+        self.trees: list[Tree] = list(self.start.trees)
+        self._gradients = aligned((problem.outputs, 2 * problem.bins.padded_rows), np.float32)
+        self._directions = np.zeros(len(problem.features))
+        leaves = Leaves(self._grower(team), self._width, settings.learning_rate)
+        sampling = Sampling(training, problem.repeats, settings.subsample, settings.sampling == "gradient")
+        self._rows = MemoryRows(problem.bins, self._gradients, leaves, sampling, team)
+
+        def scored(rows: Rows, bins: Bins) -> Scored:
+            return Scored(rows, Partition(bins, len(leaves.values), team.threads), self.start, team)
+
+        self.train = Scored(problem.train, self._rows.partition, self.start, team)
+        self.evals = [scored(rows, bin_table(problem.features, rows.table, team)) for rows in problem.evals]
+        self._write_gradients = problem.loss.gradient_writer(
+            problem.train.labels, self.train.padded, self._gradients, team
+        )
+
+    def _base_score(self) -> np.ndarray:
+        problem, given = self.problem, self.settings.base_score
+        if given is None:
+            labels = problem.train.labels
+            return problem.loss.start(
+                labels if self._training is None else labels.take(self._training), problem.outputs
+            )
+        if np.size(given) not in (1, problem.outputs):
+            raise InputError(f"base_score has {np.size(given)} values, but the model has {problem.outputs} outputs.")
+        return np.full(problem.outputs, given, np.float64)
+
+    def _grower(self, team: Team) -> Grower:
+        problem, settings, features = self.problem, self.settings, self.problem.features
+        if settings.monotone_constraints is not None:
+            directions = constraints.column_directions(settings.monotone_constraints, problem.schema)
+            self._directions = directions[[feature.inputs[0] for feature in features]]
+        groups = constraints.feature_groups(
+            features, constraints.column_groups(settings.interaction_constraints, problem.schema)
+        )
+        count = problem.bins.rows if problem.repeats is None else int(problem.repeats.sum())
+        rules = Rules(**{name: getattr(settings, name) or 0 for name in Rules.fields})
+        rules.max_depth, rules.max_delta_step = settings.max_depth or MAX_LEAVES, settings.max_delta_step or np.inf
+        leaves = min(settings.max_leaves or MAX_LEAVES, 1 << min(rules.max_depth, 16), max(2, problem.bins.rows))
+        shape = Shape(
+            leaves,
+            settings.growth == "depthwise",
+            settings.colsample_bytree,
+            settings.colsample_bynode,
+            self._directions,
+            groups,
+        )
+        heights, categorical = np.array([f.height for f in features]), np.array([f.categorical for f in features])
+        planes = min(SEARCH_PLANES, self._width // 2 + 1)
+        return Grower(Layout(heights, categorical, planes), rules, shape, count, team.threads)
+
+    def step(self) -> None:
+        """Add a round. If it is interrupted, `trees` stays as it was."""
+        dropped = self._drop() if self.settings.dropout_rate else []
+        left_out = len(dropped) * self._width // self.problem.outputs
+        self._write_gradients()
+        grown = []
+        for output in range(0, self.problem.outputs, self._width):
+            tree = self._rows.grow(
+                self.settings.random_state, self.rounds, output, self._mix() if self._width > 1 else None
+            )
+            if self.problem.loss.renews_leaves:
+                self._renew(tree)
+            if dropped:
+                tree.leaves[...] /= left_out + 1
+            self.train.add(tree, labelled=True)
+            for scored in self.evals:
+                scored.add(tree)
+            grown.append(tree)
+        if dropped:
+            self._add_scaled(dropped, left_out / (left_out + 1))
+            shrunk = {at: _scaled(self.trees[at], left_out / (left_out + 1)) for at in dropped}
+            self.trees = [shrunk.get(at, tree) for at, tree in enumerate(self.trees)]
+        self.trees += grown
+        self.rounds += 1
+
+    def _mix(self) -> np.ndarray:
+        """The channels that a shared split search sees: every output's gradient if they fit, else random blends."""
+        outputs, channels = self._width, 2 * self._rows.sample.plane_count - 1
+        if outputs <= channels:
+            blends = np.eye(channels, outputs)
+        else:
+            signs = uniforms(self.settings.random_state, -2 * self.rounds - 1, channels * outputs) < 0.5
+            blends = np.where(signs, 1, -1).reshape(channels, outputs) / np.sqrt(channels)
+        return np.vstack([np.full(outputs, 1 / outputs), blends], dtype=np.float32)
+
+    def _renew(self, tree: Tree) -> None:
+        """Replace the Newton steps with each leaf's best value for the loss."""
+        count, settings, rows = len(tree.leaves), self.settings, self._rows.leaf_rows()
+        labels, leaves = (
+            self.problem.train.labels.take(rows),
+            self.train.partition.labels[: self.problem.bins.rows][rows],
+        )
+        for column in range(self._width):
+            output = tree.output + column
+            values = self.problem.loss.renew(labels, self.train.scores[output, rows], output, leaves, count)
+            if settings.max_delta_step:
+                values = np.clip(values, -settings.max_delta_step, settings.max_delta_step)
+            if self._directions.any():
+                values = constraints.held_monotone(tree, values, self._directions)
+            tree.leaves[:, column] = values * settings.learning_rate
+        if self._width == 1:
+            tree.nodes["value"][leaf_nodes(tree.splits)] = values
+
+    def _drop(self) -> list[int]:
+        """DART: take some earlier rounds out of the scores, and return the places of their trees."""
+        chance = min(self.settings.dropout_rate, MOST_DROPPED / max(self.rounds, 1))
+        out = uniforms(self.settings.random_state, -2 * self.rounds - 2, self.rounds + 1) < chance
+        # Half of the rounds drop nothing, as in LightGBM; otherwise the trees shrink faster than they are added.
+        if uniforms(self.settings.random_state, -2 * self.rounds - 2, 1, self.rounds)[0] < 0.5:
+            return []
+        dropped = [at for at, tree in enumerate(self.trees) if out[tree.round]]
+        self._add_scaled(dropped, -1.0)
+        return dropped
+
+    def _add_scaled(self, places: list[int], factor: float) -> None:
+        trees = [_scaled(self.trees[at], factor) for at in places]
+        earlier = [tree for tree in trees if tree.round < self._first_round]
+        for scored in (self.train, *self.evals):
+            if earlier:
+                scored.add_earlier(earlier, self.start)
+            for tree in trees[len(earlier) :]:
+                scored.add(tree)
+
+    def model(self, trees: list[Tree]) -> Model:
+        """The model made of `trees`: the present ones, or those of an earlier round."""
+        old = len(self.start.trees)
+        parts = [(self.problem.features, Trees.pack(trees[old:], self._width))]
+        if old:
+            parts.insert(0, (self.start.features, Trees.pack(trees[:old])))
+        features, merged = merge(parts)
+        return replace(self.start, features=features, trees=merged, loss=self.problem.loss)
+
+
+def _scaled(tree: Tree, factor: float) -> Tree:
+    return tree._replace(leaves=tree.leaves * factor)

@@ -1,0 +1,81 @@
+"""Monotone and interaction constraints, from the user's columns to features."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hgb.data.features import Feature
+from hgb.data.names import Names
+from hgb.data.table import Schema
+from hgb.errors import InputError
+from hgb.model.trees import Tree, leaf_nodes
+
+
+def _positions(columns: Any, schema: Schema, parameter: str) -> list[int]:
+    names = Names(schema.names, "the features")
+    return [names.positions[name] for name in names.resolve(list(columns), parameter)]
+
+
+def column_directions(constraints: Any, schema: Schema) -> np.ndarray:
+    """1, -1 or 0 for each column."""
+    directions = np.zeros(len(schema.columns))
+    if constraints is None:
+        return directions
+    if not isinstance(constraints, Mapping):
+        if len(constraints) != len(directions):
+            raise InputError(f"monotone_constraints has {len(constraints)} entries for {len(directions)} columns.")
+        constraints = dict(zip(schema.names, constraints, strict=True))
+    for column, direction in constraints.items():
+        position = _positions([column], schema, "monotone_constraints")[0]
+        if not np.isscalar(direction) or direction not in (-1, 0, 1):
+            raise InputError(f"monotone_constraints[{column!r}] must be 1, -1 or 0; got {direction!r}.")
+        if direction and schema.columns[position].kind == "category":
+            raise InputError(
+                f"Column {schema.names[position]!r} holds categories, which have no order to be monotone in."
+            )
+        directions[position] = direction
+    return directions
+
+
+def column_groups(constraints: Any, schema: Schema) -> list[set[int]]:
+    """The groups of columns that may interact. The columns in none of them form one more."""
+    if constraints is None:
+        return []
+    if not all(isinstance(group, list | tuple | set) and group for group in constraints):
+        raise InputError(f"interaction_constraints must be a list of lists of columns; got {constraints!r}.")
+    groups = [set(_positions(group, schema, "interaction_constraints")) for group in constraints]
+    return [*groups, set(range(len(schema.columns))).difference(*groups)]
+
+
+def is_permitted(feature: Feature, schema: Schema, directions: np.ndarray, groups: list[set[int]]) -> bool:
+    """A derived feature, such as a date's weekday, need not rise with its column."""
+    if feature.detail(schema) is not None and directions[list(feature.inputs)].any():
+        return False
+    return not groups or any(group.issuperset(feature.inputs) for group in groups)
+
+
+def feature_groups(features: Sequence[Feature], groups: list[set[int]]) -> list[np.ndarray]:
+    return [np.array([group.issuperset(feature.inputs) for feature in features]) for group in groups]
+
+
+def held_monotone(tree: Tree, values: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Leaf values that were estimated afresh, clipped so that they obey the constraints as the tree's own did."""
+    nodes, counts = leaf_nodes(tree.splits), tree.nodes["count"]
+    totals = np.zeros(len(counts))
+    totals[nodes] = values * counts[nodes]
+    splits = list(
+        enumerate(zip(tree.splits["node"].tolist(), directions[tree.splits["feature"]].tolist(), strict=True))
+    )
+    for index, (node, _) in reversed(splits):
+        totals[node] = totals[2 * index + 1] + totals[2 * index + 2]
+    means, bounds = totals / np.maximum(counts, 1), np.tile([-np.inf, np.inf], (len(counts), 1))
+    for index, (node, direction) in splits:
+        left, right = 2 * index + 1, 2 * index + 2
+        bounds[left] = bounds[right] = bounds[node]
+        if direction:
+            low, high = (left, right) if direction > 0 else (right, left)
+            bounds[low, 1] = bounds[high, 0] = min(
+                max((means[left] + means[right]) / 2, bounds[node, 0]), bounds[node, 1]
+            )
+    return np.clip(values, *bounds[nodes].T)

@@ -1,0 +1,110 @@
+"""The arguments of `fit` and `predict`, turned into tables."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hgb.data.dataset import Dataset, read_options
+from hgb.data.options import ReadOptions
+from hgb.data.sources import read_feature_blocks, read_features, read_training
+from hgb.data.table import Column, Schema, Table
+from hgb.data.targets import Targets, read_offset
+from hgb.errors import InputError
+from hgb.model.model import Model
+from hgb.params import READ_OPTIONS
+from hgb.training.problem import check_offset
+
+_EVAL_KEYS = ("data", "y", "sample_weight", "group", "offset")
+
+
+def as_dataset(data: Any, params: dict[str, Any], schema: Schema | None, **roles: Any) -> Dataset:
+    """`schema` is that of a model that the fit continues."""
+    if not isinstance(data, Dataset):
+        own = {name: params[name] for name in ("max_bins", "n_jobs", *READ_OPTIONS) if name in params}
+        return Dataset(data, **roles, **own, _schema=schema)
+    for name, value in roles.items():
+        if value is not None:
+            raise InputError(f"`{name}` cannot take effect on a Dataset, which is already binned. Pass it to Dataset.")
+    if params.get("max_bins", data.max_bins) != data.max_bins:
+        raise InputError(f"The Dataset was binned with max_bins={data.max_bins}. Pass max_bins to Dataset.")
+    return data
+
+
+def read_eval_sets(eval_set: Any, dataset: Dataset, params: dict[str, Any]) -> list[tuple[Table, Targets]]:
+    items = [] if eval_set is None else eval_set if isinstance(eval_set, list) else [eval_set]
+    sets = []
+    for index, item in enumerate(items):
+        try:
+            sets.append(read_labelled(item, dataset.schema, dataset.targets, read_options(params)))
+        except InputError as error:
+            raise InputError(f"eval_set{f' {index}' * (len(items) > 1)}: {error}") from None
+    return sets
+
+
+def read_labelled(item: Any, schema: Schema, like: Targets, options: ReadOptions) -> tuple[Table, Targets]:
+    """A Dataset, `(X, y)`, `(X, y, weight)`, a dict, or data with the columns that `like` was read from."""
+    if isinstance(item, Dataset):
+        return item.table_for(schema), item.all_targets
+    if isinstance(item, tuple):
+        if len(item) not in (2, 3):
+            raise InputError("a tuple must be (X, y) or (X, y, sample_weight).")
+        item = dict(zip(_EVAL_KEYS, item, strict=False))
+    given = item if isinstance(item, dict) and "data" in item and set(item) <= set(_EVAL_KEYS) else {"data": item}
+    roles = {"offset": like.offset_name}
+    if "y" not in given:
+        if like.names is None:
+            raise InputError("training had no target column to look for. Pass (X, y).")
+        roles |= {"target": like.names, "sample_weight": like.weight_name, "group": like.group_name}
+    return read_training(**(roles | given), options=options, schema=schema)
+
+
+def read_for_model(model: Model, data: Any, offset: Any, options: ReadOptions) -> tuple[Table, np.ndarray | None]:
+    """All the rows to predict, and their offset."""
+    if offset is None and not model.offset and not isinstance(data, Dataset):
+        return read_features(data, model.schema, options=options)[0], None
+    return next(_blocks(model, data, offset, options, (), whole=True))[:2]
+
+
+def blocks_for_model(
+    model: Model, data: Any, offset: Any, options: ReadOptions, keep: Sequence[str] = ()
+) -> Iterator[tuple[Table, np.ndarray | None, dict[str, Column]]]:
+    """As `read_for_model`, in blocks of bounded size if `data` is a file, and with the columns in `keep`."""
+    return _blocks(model, data, offset, options, keep, whole=not (offset is None or isinstance(offset, str)))
+
+
+def _blocks(
+    model: Model, data: Any, offset: Any, options: ReadOptions, keep: Sequence[str], whole: bool
+) -> Iterator[tuple[Table, np.ndarray | None, dict[str, Column]]]:
+    names: list[str] = []
+    blocks: Any
+    if isinstance(data, Dataset):
+        blocks, offset = [(data.table_for(model.schema), {})], data.all_targets.offset if offset is None else offset
+    else:
+        if isinstance(offset, str) or (offset is None and not isinstance(model.offset, bool)):
+            named: Any = offset or model.offset
+            names = [named] if isinstance(named, str) else named
+        arguments: dict[str, Any] = {"keep": list(dict.fromkeys([*keep, *names])), "options": options}
+        blocks = _naming_offset(
+            names,
+            lambda: (
+                [read_features(data, model.schema, **arguments)]
+                if whole
+                else read_feature_blocks(data, model.schema, **arguments)
+            ),
+        )
+    for table, kept in blocks:
+        given = [kept[name] for name in names] or offset
+        values = None if given is None else read_offset(given, table.rows, options.decimal)
+        check_offset(values, bool(model.offset), len(model.base_score), "the data to predict")
+        yield table, values, kept
+
+
+def _naming_offset(names: list[str], read: Any) -> Iterator[Any]:
+    """A user who lacks the offset's column may not know that it is one."""
+    try:
+        yield from read()
+    except InputError as error:
+        if any(repr(name) in str(error) for name in names):
+            raise InputError(f"{error} The model is trained with that column as its offset.") from None
+        raise

@@ -1,0 +1,59 @@
+"""How a model was trained, in the form that its file keeps."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hgb.errors import ModelFileError
+from hgb.model.model import Model
+from hgb.params import READ_OPTIONS, check_parameters
+
+# These belong to one machine or one file. A model from elsewhere must not choose where a later fit writes.
+_LOCAL = {"checkpoint", "n_jobs", "verbose", "time_limit", "memory_limit", *READ_OPTIONS}
+
+
+def _plain(value: Any) -> Any:
+    """JSON keys are text, so dicts are kept as pairs. Functions cannot be kept, and become None."""
+    if isinstance(value, Mapping):
+        return {"pairs": [[_plain(key), _plain(item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple | set | np.ndarray):
+        items = [_plain(item) for item in value]
+        return None if None in items else items
+    if isinstance(value, np.generic):
+        return value.item()
+    return None if callable(value) else os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def write(
+    given: dict[str, Any], chosen: dict[str, Any], history: dict[str, dict[str, list[float]]], stopped: str | None
+) -> dict[str, Any]:
+    curves = [[name, metric, np.array(values)] for name, own in history.items() for metric, values in own.items()]
+    kept = [{name: _plain(value) for name, value in params.items() if name not in _LOCAL} for params in (given, chosen)]
+    return {"given": kept[0], "chosen": kept[1], "history": curves, "stopped": stopped}
+
+
+def _parameters(model: Model, key: str) -> dict[str, Any]:
+    try:
+        stored = {name: value for name, value in model.notes.get(key, {}).items() if name not in _LOCAL}
+        return check_parameters(
+            {name: dict(value["pairs"]) if isinstance(value, dict) else value for name, value in stored.items()}
+        )
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise ModelFileError(f"The model's parameters are malformed: {error}") from None
+
+
+def given_parameters(model: Model) -> dict[str, Any]:
+    return _parameters(model, "given")
+
+
+def chosen_parameters(model: Model) -> dict[str, Any]:
+    return _parameters(model, "chosen")
+
+
+def history(model: Model) -> dict[str, dict[str, list[float]]]:
+    curves: dict[str, dict[str, list[float]]] = {}
+    for name, metric, values in model.notes.get("history", []):
+        curves.setdefault(name, {})[metric] = values.tolist()
+    return curves

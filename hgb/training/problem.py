@@ -1,0 +1,127 @@
+"""What a fit learns from and is measured on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hgb.data.bins import Bins
+from hgb.data.dataset import Dataset, without_weightless
+from hgb.data.features import Feature
+from hgb.data.levels import level
+from hgb.data.table import Schema, Table
+from hgb.data.targets import Targets
+from hgb.errors import InputError
+from hgb.losses.base import Labels, Loss
+from hgb.losses.registry import choose_loss
+from hgb.model.model import Model
+from hgb.model.trees import Trees
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table with its labels."""
+
+    name: str
+    table: Table
+    labels: Labels
+
+
+@dataclass(frozen=True)
+class Problem:
+    train: Rows
+    features: list[Feature]
+    bins: Bins
+    loss: Loss
+    classes: np.ndarray | None
+    outputs: int
+    targets: Targets
+    evals: Sequence[Rows] = ()
+    earlier: Model | None = None  # whose trees this fit adds to
+
+    @property
+    def schema(self) -> Schema:
+        return self.train.table.schema
+
+    @cached_property
+    def repeats(self) -> np.ndarray | None:
+        """Whole weights count as that many rows."""
+        weight = self.targets.weight
+        if weight is None or (weight == 1).all() or (weight != np.rint(weight)).any():
+            return None
+        # The count shares 63 bits with the hessian.
+        return np.minimum(weight, max(2**28 // len(weight), 20)).astype(np.int32)
+
+    def model(self, features: list[Feature], trees: Trees, base_score: np.ndarray) -> Model:
+        offset = self.targets.offset_name or self.targets.offset is not None
+        return Model(self.schema, features, trees, base_score, self.loss, self.classes, self.targets.names, offset)
+
+
+def pose(
+    dataset: Dataset, params: dict[str, Any], evals: Sequence[tuple[Table, Targets]], earlier: Model | None
+) -> Problem:
+    """`params` holds only what the user set."""
+    targets = dataset.targets
+    if earlier and params.get("objective", "auto") == "auto":
+        params = {**earlier.loss.to_json(), **params, "objective": earlier.loss.name}
+    loss = choose_loss(params, targets)
+    classes = earlier.classes if earlier else loss.find_classes(targets)
+    if earlier:
+        _check_resumable(earlier, loss, targets, dataset.schema)
+    labels = loss.encode(targets, classes)
+    outputs = loss.outputs(labels, classes)
+    if earlier and outputs != len(earlier.base_score):
+        raise InputError(f"init_model has {len(earlier.base_score)} outputs, but this target has {outputs}.")
+    factors = _class_factors(params.get("class_weight"), labels, classes)
+
+    def rows(name: str, table: Table, labels: Labels) -> Rows:
+        check_offset(labels.offset, targets.offset is not None, outputs, name)
+        if factors is not None:
+            labels = replace(
+                labels, weight=factors[labels.y.astype(np.int64)] * (1 if labels.weight is None else labels.weight)
+            )
+        return Rows(name, table, labels)
+
+    watched = []
+    for index, (table, own) in enumerate(without_weightless(*pair) for pair in evals):
+        if own.y.shape[1:] != targets.y.shape[1:]:
+            raise InputError(f"eval_set {index} does not have as many target columns as the training data.")
+        watched.append(rows(f"eval_{index}", table, loss.encode(own, classes)))
+    train = rows("training", dataset.training_table, labels)
+    return Problem(train, dataset.features, dataset.bins, loss, classes, outputs, targets, watched, earlier)
+
+
+def check_offset(offset: np.ndarray | None, expected: bool, outputs: int, name: str) -> None:
+    if expected and offset is None:
+        raise InputError(f"The model is trained with an offset, so {name} needs one too.")
+    if offset is not None and (1 if offset.ndim == 1 else offset.shape[1]) != outputs:
+        raise InputError(f"The offset of {name} must have one column for each of the model's {outputs} outputs.")
+
+
+def _check_resumable(earlier: Model, loss: Loss, targets: Targets, schema: Schema) -> None:
+    if loss.to_json() != earlier.loss.to_json():
+        raise InputError(f"init_model was trained for the objective {earlier.loss.to_json()}, not {loss.to_json()}.")
+    if bool(earlier.offset) != (targets.offset is not None):
+        raise InputError("`offset` must be given if, and only if, init_model was trained with one.")
+    if [(c.name, c.kind) for c in schema.columns] != [(c.name, c.kind) for c in earlier.schema.columns]:
+        raise InputError("The data must have the same feature columns as init_model, in the same order.")
+
+
+def _class_factors(class_weight: Any, labels: Labels, classes: np.ndarray | None) -> np.ndarray | None:
+    if class_weight is None:
+        return None
+    if classes is None:
+        raise InputError("class_weight cannot take effect: the target has no classes. Use sample_weight.")
+    totals = np.bincount(labels.y.astype(np.int64), labels.weight, len(classes))
+    if isinstance(class_weight, str):
+        return totals.sum() / len(classes) / np.where(totals > 0, totals, 1)
+    numbers, factors = {level(label): number for number, label in enumerate(classes.tolist())}, np.ones(len(classes))
+    for label, factor in class_weight.items():
+        if level(label) not in numbers:
+            raise InputError(f"class_weight names {label!r}, but the classes are {classes.tolist()[:20]}.")
+        if not isinstance(factor, int | float | np.number) or not 0 < factor < np.inf:
+            raise InputError(f"class_weight[{label!r}] must be a number above 0; got {factor!r}.")
+        factors[numbers[level(label)]] = factor
+    return factors / min(1, np.average(factors, weights=totals))  # as for sample weights: the mean stays at 1 or more

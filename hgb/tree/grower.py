@@ -1,0 +1,282 @@
+"""Grows a tree without seeing a row.
+
+The grower makes requests: "put this node's histogram in its pool slot". Whoever holds the rows fills it, runs
+`search_tile` on every tile and calls `take_choices`. `split_next` then makes one split and the requests it needs.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hgb.model.trees import SET_BYTES, SPLIT, Splits, link
+from hgb.runtime.kernel import helper, task
+from hgb.runtime.ops import load, maximum, store, where
+from hgb.runtime.random import derive
+from hgb.runtime.struct import Bytes2, Ints, Ints2, Struct
+from hgb.tree import categories
+from hgb.tree.columns import Columns, draw_for_node, draw_for_tree, pass_down
+from hgb.tree.gain import Rules, leaf_value, similarity, similarity_at
+from hgb.tree.histogram import TILE, Layout, Scales
+from hgb.tree.split import Search, channels_score, constrained_score, is_better, plain_score, search_tile
+
+POOL_BYTES = 512 << 20  # past this, the least promising nodes give up their histograms and are filled afresh
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How trees are to grow, beyond the `Rules` for a single split."""
+
+    max_leaves: int
+    depthwise: bool = False
+    colsample_bytree: float = 1.0
+    colsample_bynode: float = 1.0
+    directions: np.ndarray | None = None  # by feature
+    groups: list[np.ndarray] = field(default_factory=list)  # each a truth value by feature
+
+
+class Grower(Struct):
+    search: Search
+    columns: Columns
+    depth_order: int  # 1: shallow nodes first; -1: deep nodes first; 0: by gain alone
+    splits: Splits
+    split_count: int
+    sets: Bytes2
+    set_count: int
+    left_sums: Ints2  # by node, of its best split
+    node_sets: Bytes2
+    heap: Ints  # the nodes that can be split
+    heap_size: int
+    free_slots: Ints
+    free_count: int
+    requests: Ints2  # (node to fill, sibling whose slot holds their parent's histogram or -1)
+    request_count: int
+
+    def __init__(self, layout: Layout, rules: Rules, shape: Shape, total_count: int, threads: int) -> None:
+        leaves, channels = shape.max_leaves, 2 * layout.planes
+        nodes = 2 * leaves - 1
+        # With no limit on leaves in sight, every order gives the same tree, and deep-first needs the fewest slots.
+        unlimited = leaves >= min(1 << min(rules.max_depth, 62), total_count // rules.min_samples_leaf)
+        slots = (
+            min(leaves // 2, rules.max_depth if unlimited else leaves, POOL_BYTES // (8 * int(layout.starts[-1]))) + 2
+        )
+        scales = Scales(factors=np.ones(channels), units=np.ones(channels), count_bits=total_count.bit_length())
+        search = Search(layout, nodes, slots, threads, rules=rules, scales=scales)
+        directions = np.zeros(layout.slots) if shape.directions is None else shape.directions
+        search.directions = np.append(directions, 0.0)[layout.features].reshape(-1, TILE)
+        constrained = rules.reg_alpha > 0 or rules.max_delta_step < np.inf or directions.any()
+        score = channels_score if layout.planes > 1 else constrained_score if constrained else plain_score
+        search.search_tile = search_tile.using(score)
+        if layout.categorical.any():
+            search.search_categories = categories.search_categories.using(score)
+            categories.prepare(search, threads)
+        super().__init__(search=search, depth_order=-1 if unlimited else int(shape.depthwise))
+        self.columns = Columns(layout, nodes, shape.colsample_bytree, shape.colsample_bynode, shape.groups)
+        self.splits, self.sets = np.zeros(leaves - 1, SPLIT), np.zeros((leaves - 1, SET_BYTES), np.uint8)
+        self.left_sums, self.node_sets = np.zeros((nodes, channels), np.int64), np.zeros((nodes, SET_BYTES), np.uint8)
+        self.heap, self.free_slots = np.zeros(leaves, np.int64), np.zeros(slots, np.int64)
+        self.requests = np.zeros((2, 2), np.int64)
+
+
+@helper
+def _comes_first(grower: Grower, a: int, b: int) -> bool:
+    first, second = grower.search.nodes[a], grower.search.nodes[b]
+    earlier = (second.depth - first.depth) * grower.depth_order
+    return (earlier > 0) | (earlier == 0) & ((first.gain > second.gain) | (first.gain == second.gain) & (a < b))
+
+
+@helper
+def _push(grower: Grower, node: int) -> None:
+    heap, at = grower.heap, grower.heap_size
+    grower.heap_size += 1
+    while at and _comes_first(grower, node, heap[(at - 1) >> 1]):
+        heap[at] = heap[(at - 1) >> 1]
+        at = (at - 1) >> 1
+    heap[at] = node
+
+
+@helper
+def _pop(grower: Grower) -> int:
+    grower.heap_size -= 1
+    heap, size, at = grower.heap, grower.heap_size, 0
+    top, last = heap[0], heap[size]
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        child += (child + 1 < size) & _comes_first(grower, heap[child + 1], heap[child])
+        if _comes_first(grower, last, heap[child]):
+            break
+        heap[at], at = heap[child], child
+    heap[at] = last
+    return top
+
+
+@helper
+def _release(grower: Grower, node: int) -> None:
+    candidate = grower.search.nodes[node]
+    if candidate.slot >= 0:
+        grower.free_slots[grower.free_count] = candidate.slot
+        grower.free_count += 1
+        candidate.slot = -1
+
+
+@helper
+def _request(grower: Grower, node: int, sibling: int) -> None:
+    if not grower.free_count:
+        last = -1
+        for at in range(grower.heap_size):
+            waiting = grower.heap[at]
+            if grower.search.nodes[waiting].slot >= 0 and (last < 0 or _comes_first(grower, last, waiting)):
+                last = waiting
+        _release(grower, last)
+    grower.free_count -= 1
+    grower.search.nodes[node].slot = grower.free_slots[grower.free_count]
+    grower.requests[grower.request_count, 0], grower.requests[grower.request_count, 1] = node, sibling
+    grower.request_count += 1
+
+
+@helper
+def _hessian(search: Search, node: int) -> float:
+    return (search.sums[node, 0] >> search.scales.count_bits) * search.scales.units[0]
+
+
+@helper
+def _value(search: Search, node: int) -> float:
+    rules, candidate, gradient = search.rules, search.nodes[node], search.sums[node, 1] * search.scales.units[1]
+    return leaf_value(
+        gradient, _hessian(search, node), rules.reg_lambda, rules.reg_alpha, candidate.lower, candidate.upper
+    )
+
+
+@helper
+def _similarity(search: Search, node: int) -> float:
+    rules, sums, units, hessian = search.rules, search.sums[node], search.scales.units, _hessian(search, node)
+    if len(sums) == 2:
+        return similarity_at(_value(search, node), sums[1] * units[1], hessian, rules.reg_lambda, rules.reg_alpha)
+    total = 0.0
+    for channel in range(1, len(sums)):
+        total += similarity(sums[channel] * units[channel], hessian, rules.reg_lambda)
+    return total
+
+
+@helper
+def _open(search: Search, node: int, depth: int, leaf: int, seed: int, lower: float, upper: float) -> None:
+    """Start a node whose sums are in place."""
+    candidate = search.nodes[node]
+    candidate.count = search.sums[node, 0] & (1 << search.scales.count_bits) - 1
+    candidate.depth, candidate.leaf, candidate.seed, candidate.slot = depth, leaf, seed, -1
+    candidate.lower, candidate.upper = lower, upper
+
+
+@helper
+def _can_split(grower: Grower, node: int) -> bool:
+    rules, candidate = grower.search.rules, grower.search.nodes[node]
+    fewest = maximum(rules.min_samples_split, 2 * rules.min_samples_leaf)
+    return (grower.split_count < len(grower.splits)) & (candidate.depth < rules.max_depth) & (candidate.count >= fewest)
+
+
+@task
+def plant(grower: Grower, seed: int, _: int) -> None:
+    """Begin a tree whose root's sums are in place."""
+    grower.split_count = grower.set_count = grower.heap_size = grower.request_count = 0
+    grower.free_count = len(grower.free_slots)
+    for at in range(grower.free_count):
+        grower.free_slots[at] = grower.free_count - 1 - at
+    draw_for_tree(grower.columns, derive(seed, 3))
+    step = grower.search.rules.max_delta_step
+    _open(grower.search, 0, 0, 0, seed, -step, step)
+    if _can_split(grower, 0):
+        _request(grower, 0, -1)
+
+
+@task
+def aim(grower: Grower, request: int, _: int) -> None:
+    """Point the search at a request's nodes."""
+    search = grower.search
+    for side in range(2):
+        node = search.sides[side] = grower.requests[request, side]
+        if node >= 0 and _can_split(grower, node):
+            search.nodes[node].similarity = _similarity(search, node)
+            draw_for_node(grower.columns, node, search.nodes[node].seed, search.allowed[side])
+        else:
+            for tile in range(len(search.allowed[side])):
+                search.allowed[side, tile] = 0
+
+
+@helper
+def _copy_set(source: Any, target: Any) -> None:
+    store(target, 0, load(source, 0, SET_BYTES))
+
+
+@task
+def take_choices(grower: Grower, _: int, __: int) -> None:
+    """Keep each searched node's best choice over the tiles."""
+    search = grower.search
+    for side in range(where(search.sides[1] < 0, 1, 2)):
+        node, choices, best = search.sides[side], search.choices[side], 0
+        for tile in range(1, len(choices)):
+            best = where(is_better(choices[tile].gain, choices[tile].feature, choices[best]), tile, best)
+        choice, candidate = choices[best], search.nodes[node]
+        if choice.gain <= 0:
+            _release(grower, node)
+            continue
+        candidate.gain, candidate.feature = choice.gain, choice.feature
+        candidate.cut, candidate.missing_right = choice.cut, choice.missing_right
+        for channel in range(grower.left_sums.shape[1]):
+            grower.left_sums[node, channel] = search.choice_sums[side, best, channel]
+        if choice.cut < 0:
+            _copy_set(search.choice_sets[side, best], grower.node_sets[node])
+        _push(grower, node)
+
+
+@helper
+def _record(grower: Grower, node: int) -> None:
+    candidate, split = grower.search.nodes[node], grower.splits[grower.split_count]
+    split.node, split.feature, split.missing_right = node, candidate.feature, candidate.missing_right
+    split.cut, split.set = maximum(candidate.cut, 0), where(candidate.cut < 0, grower.set_count, -1)
+    if candidate.cut < 0:
+        _copy_set(grower.node_sets[node], grower.sets[grower.set_count])
+        grower.set_count += 1
+    link(grower.splits, grower.split_count)
+    grower.split_count += 1
+
+
+@helper
+def _keep_monotone(grower: Grower, feature: int, left: int, right: int) -> None:
+    """Keep every leaf under one child at or below every leaf under the other."""
+    search, slot = grower.search, grower.columns.slots[feature]
+    direction = search.directions[slot >> 3, slot & 7]
+    if direction:
+        middle = (_value(search, left) + _value(search, right)) / 2
+        search.nodes[where(direction > 0, left, right)].upper = middle
+        search.nodes[where(direction > 0, right, left)].lower = middle
+
+
+@task
+def split_next(grower: Grower, _: int, __: int) -> int:
+    """Make the next split and return 1, or return 0 if the tree is finished."""
+    grower.request_count = 0
+    if not grower.heap_size or grower.split_count == len(grower.splits):
+        return 0
+    search, node = grower.search, _pop(grower)
+    parent, left = search.nodes[node], 2 * grower.split_count + 1
+    _record(grower, node)
+    for side in range(2):
+        for channel in range(search.sums.shape[1]):
+            part = grower.left_sums[node, channel]
+            search.sums[left + side, channel] = where(side == 0, part, search.sums[node, channel] - part)
+        leaf = where(side == 0, parent.leaf, grower.split_count)
+        _open(search, left + side, parent.depth + 1, leaf, derive(parent.seed, side), parent.lower, parent.upper)
+        pass_down(grower.columns, node, left + side, parent.feature)
+    _keep_monotone(grower, parent.feature, left, left + 1)
+    large = left + (search.nodes[left + 1].count > search.nodes[left].count)
+    small = 2 * left + 1 - large
+    if not _can_split(grower, large):
+        _release(grower, node)
+    elif parent.slot >= 0:
+        search.nodes[large].slot, parent.slot = parent.slot, -1
+        _request(grower, small, large)
+    else:
+        for child in range(left, left + 2):
+            if _can_split(grower, child):
+                _request(grower, child, -1)
+    return 1

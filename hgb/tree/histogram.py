@@ -1,0 +1,208 @@
+"""Histograms of gradients, hessians and counts, in whole numbers so that any order of adding gives the same sums.
+
+Gradients come in planes of float32 pairs, one pair a row: (hessian, gradient) in the first plane, and two more
+gradient channels in each further one. A histogram cell is such a pair as two int64, with the row count in the low
+bits of the first plane's hessian. Eight features side by side make a tile, laid out [plane][bin][feature][pair], so
+that one vector step moves eight split searches on by a bin.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hgb.runtime.kernel import helper
+from hgb.runtime.numerics import nearest, power_of_two_below
+from hgb.runtime.ops import (
+    Vector,
+    convert,
+    interleave,
+    lane_numbers,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    reinterpret,
+    splat,
+    store,
+    where,
+)
+from hgb.runtime.struct import Bytes, Floats, Int32s, Ints, Singles, Struct
+
+TILE = 8  # features
+BIN_WORDS = 2 * TILE
+PANEL = 32  # features whose bins lie together in a row
+PREFETCH_ROWS = 32
+
+# A packed cell is one int64: gradient 28 | hessian 24 | count 12 bits. It is a quarter faster to fill.
+PACKED_ROWS = 4095
+PACKED_TILE = 256 * TILE
+_PACKED_GRADIENT, _PACKED_HESSIAN = 2.0**15 - 1, 2.0**12 - 1
+_PACKED_SKEW = 64  # the largest value may be this many times the mean, which still leaves the mean 5 to 8 bits
+_ROUNDER_32 = 1.5 * 2.0**23
+_ROUNDER_32_BITS = int(np.float32(_ROUNDER_32).view(np.int32))
+
+
+class Layout(Struct):
+    """Where each feature lies in a histogram. Features of like size share a tile, which is as high as its largest."""
+
+    planes: int
+    slots: int
+    features: Ints  # by slot, padded to whole tiles with -1
+    heights: Ints
+    starts: Ints
+    categorical: Ints  # a bit for each of a tile's features
+
+    def __init__(self, heights: np.ndarray, categorical: np.ndarray, planes: int) -> None:
+        """`heights` counts each feature's bins, with the missing one."""
+        order = np.lexsort((-heights, categorical))
+        tiles = -(-len(order) // TILE)
+        features = np.full(tiles * TILE, -1)
+        features[: len(order)] = order
+        tile_heights = np.append(heights, 0)[features].reshape(tiles, TILE).max(axis=1)
+        starts = np.concatenate([[0], np.cumsum(tile_heights * planes * BIN_WORDS)])
+        super().__init__(planes=planes, slots=len(order), features=features, heights=tile_heights, starts=starts)
+        self.categorical = self.tile_masks(categorical)
+
+    def tile_masks(self, chosen: np.ndarray) -> np.ndarray:
+        """A truth value for each feature, as a bit for each of a tile's features."""
+        return np.packbits(np.append(chosen, False)[self.features], bitorder="little").astype(np.int64)
+
+
+class Scales(Struct):
+    """The powers of two by which one tree's gradients become whole numbers."""
+
+    factors: Floats  # by channel, the hessian first
+    units: Floats  # their inverses
+    count_bits: int
+    packed: bool  # whether they are small enough for packed cells
+
+
+@helper
+def factor_for(total: float, bits: int) -> float:
+    """The factor that keeps a sum of magnitudes below 2^bits, with room for rounding."""
+    # 0.49 and not a half, so that a round total does not sit where the last digit of a float sum would decide.
+    return power_of_two_below(0.49 * (1 << bits) / maximum(total, 1e-60))
+
+
+@helper
+def choose_scales(scales: Scales, totals: Floats, peaks: Floats, count: int, may_pack: bool) -> None:
+    """Use all the precision that the sums allow, or just what packed cells hold if the values are of like size."""
+    limit = _PACKED_SKEW / maximum(count, 1)
+    may_pack &= (
+        (minimum(peaks[0], peaks[1]) > 1e-30) & (peaks[0] <= limit * totals[0]) & (peaks[1] <= limit * totals[1])
+    )
+    scales.packed = may_pack
+    for channel in range(len(totals)):
+        scales.factors[channel] = factor_for(
+            totals[channel], minimum(51, 63 - where(channel == 0, scales.count_bits, 0))
+        )
+    if may_pack:
+        scales.factors[0] = minimum(scales.factors[0], power_of_two_below(_PACKED_HESSIAN / peaks[0]))
+        scales.factors[1] = minimum(scales.factors[1], power_of_two_below(_PACKED_GRADIENT / peaks[1]))
+    for channel in range(len(totals)):
+        scales.units[channel] = 1 / scales.factors[channel]
+
+
+@helper
+def wide_cell(pairs: Singles, row: int, factors: Vector, count_bits: int, count: int) -> Vector:
+    first = 1 - lane_numbers(np.int64, 2)
+    return (nearest(convert(load(pairs, 2 * row, 2), np.float64) * factors) << first * count_bits) + (-first & count)
+
+
+@helper
+def packed_cell(pairs: Singles, row: int, factors: Vector, _: int, __: int) -> int:
+    whole = (
+        reinterpret(load(pairs, 2 * row, 2) * convert(factors, np.float32) + _ROUNDER_32, np.int32) - _ROUNDER_32_BITS
+    )
+    return reinterpret(whole << 12 - 8 * lane_numbers(np.int32, 2), np.int64)[0] + 1
+
+
+@helper
+def add_wide(tile: Ints, bins: Bytes, slot: int, cell: Vector) -> None:
+    at = bins[slot] * BIN_WORDS + 2 * (slot & 7)
+    store(tile, at, load(tile, at, 2) + cell)
+
+
+@helper
+def add_packed(tile: Ints, bins: Bytes, slot: int, cell: int) -> None:
+    tile[bins[slot] * TILE + (slot & 7)] += cell
+
+
+@helper
+def _add_tile(add: Any, tile: Ints, bins: Bytes, first: int, wanted: int, cell: Any) -> None:
+    if wanted & 15 << first:
+        add(tile, bins, first, cell)
+        add(tile, bins, first + 1, cell)
+        add(tile, bins, first + 2, cell)
+        add(tile, bins, first + 3, cell)
+    if wanted & 15 << first + 4:
+        add(tile, bins, first + 4, cell)
+        add(tile, bins, first + 5, cell)
+        add(tile, bins, first + 6, cell)
+        add(tile, bins, first + 7, cell)
+
+
+@helper
+def fill(
+    make_cell: Any,
+    add: Any,
+    tiles: tuple[Ints, Ints, Ints, Ints],
+    wanted: int,
+    source: tuple[Bytes, int, Int32s, int],
+    pairs: Singles,
+    plane: int,
+    scales: Scales,
+    repeats: Int32s,
+) -> None:
+    """Add the first `count` of `rows` to up to four tiles. `wanted` has a bit for each feature that matters."""
+    by_row, stride, rows, count = source
+    factors, count_bits = load(scales.factors, 2 * plane, 2), where(plane == 0, scales.count_bits, 0)
+    once, repeated = where(plane == 0, 1, 0), (plane == 0) & (len(repeats) > 0)
+    for at in range(count):
+        ahead = rows[at + PREFETCH_ROWS]
+        prefetch(by_row, ahead * stride)
+        prefetch(pairs, 2 * ahead)
+        row = rows[at]
+        cell = make_cell(pairs, row, factors, count_bits, repeats[row] if repeated else once)
+        bins = by_row[row * stride :]
+        _add_tile(add, tiles[0], bins, 0, wanted, cell)
+        _add_tile(add, tiles[1], bins, 8, wanted, cell)
+        _add_tile(add, tiles[2], bins, 16, wanted, cell)
+        _add_tile(add, tiles[3], bins, 24, wanted, cell)
+
+
+@helper
+def unpack(packed: Ints, tile: Ints, height: int, count_bits: int) -> None:
+    """Move a tile of packed cells into a wide one."""
+    for bin_ in range(height):
+        cells = load(packed, bin_ * TILE, TILE)
+        store(packed, bin_ * TILE, splat(0, np.int64, TILE))
+        first = (((cells >> 12) & 0xFFFFFF) << count_bits) + (cells & 0xFFF)
+        store(tile, bin_ * BIN_WORDS, load(tile, bin_ * BIN_WORDS, BIN_WORDS) + interleave(first, cells >> 36))
+
+
+@helper
+def tile_of(layout: Layout, histogram: Ints, tile: int) -> Ints:
+    return histogram[layout.starts[tile] : layout.starts[tile + 1]]
+
+
+@helper
+def clear(cells: Ints) -> None:
+    for at in range(0, len(cells), BIN_WORDS):
+        store(cells, at, splat(0, np.int64, BIN_WORDS))
+
+
+@helper
+def move(source: Ints, target: Ints, add: bool) -> None:
+    """Empty `source` into `target`, adding to it or replacing it."""
+    for at in range(0, len(target), BIN_WORDS):
+        cells = load(source, at, BIN_WORDS)
+        store(target, at, cells + load(target, at, BIN_WORDS) if add else cells)
+        store(source, at, splat(0, np.int64, BIN_WORDS))
+
+
+@helper
+def subtract(parent: Ints, child: Ints) -> None:
+    """Turn a parent's cells into those of its other child."""
+    for at in range(0, len(parent), BIN_WORDS):
+        store(parent, at, load(parent, at, BIN_WORDS) - load(child, at, BIN_WORDS))

@@ -1,0 +1,231 @@
+"""The best split of a node among the eight features of a tile."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from hgb.model.trees import SET_BYTES
+from hgb.runtime.kernel import Task, helper, invoke, task
+from hgb.runtime.numerics import times_unit
+from hgb.runtime.ops import Vector, bits, evens, load, maximum, odds, splat, store, truths, where
+from hgb.runtime.random import uniform
+from hgb.runtime.struct import Bytes3, Floats2, Ints, Ints2, Ints3, Struct, aligned, round_up
+from hgb.tree.gain import Rules, joint_similarity, leaf_value, similarity_at
+from hgb.tree.histogram import BIN_WORDS, TILE, Layout, Scales, subtract, tile_of
+
+_CHOICE = [
+    ("gain", np.float64),  # 0 when there is no split worth making
+    ("feature", np.int64),
+    ("cut", np.int64),  # -1 for a category split
+    ("missing_right", np.int64),
+]
+CHOICE = np.dtype({"names": [name for name, _ in _CHOICE], "formats": [kind for _, kind in _CHOICE], "itemsize": 64})
+CANDIDATE = np.dtype(
+    [
+        *_CHOICE,
+        ("count", np.int64),
+        ("depth", np.int64),
+        ("leaf", np.int64),
+        ("slot", np.int64),  # of its histogram in the pool, or -1
+        ("seed", np.int64),
+        ("similarity", np.float64),
+        ("lower", np.float64),  # bounds on the values of the leaves below
+        ("upper", np.float64),
+    ]
+)
+ALL_VALUES = 255  # the cut that parts missing from present
+_ROUNDING = 1e-12  # a gain below this share of the parent's similarity is noise in the last digits
+
+
+class Search(Struct):
+    """Searches two nodes at a time: side 0 was filled from rows, and side 1 is its sibling, found by subtraction."""
+
+    layout: Layout
+    scales: Scales
+    rules: Rules
+    nodes: Annotated[np.ndarray, CANDIDATE, 1]
+    sums: Ints2  # each node's total cell, plane after plane
+    pool: Ints2
+    directions: Floats2  # by tile: 1, -1 or 0 for each feature's monotone constraint
+    sides: Ints  # the two nodes; the second may be -1
+    allowed: Ints2  # by side and tile, a bit for each feature to try
+    choices: Annotated[np.ndarray, CHOICE, 2]  # by side and tile
+    choice_sums: Ints3  # the total cell of the choice's left child
+    choice_sets: Bytes3
+    running: Ints2  # by thread, the sums of the planes after the first
+    ordered: Ints2  # by thread, a tile with its categories sorted
+    order: Ints2
+    sorting_network: Ints2
+    network_starts: Ints
+    search_tile: Task
+    search_categories: Task
+
+    def __init__(self, layout: Layout, nodes: int, slots: int, threads: int, **fields: Any) -> None:
+        tiles, words = len(layout.heights), 2 * layout.planes
+        super().__init__(layout=layout, **fields)
+        self.nodes, self.sums = np.zeros(nodes, CANDIDATE), np.zeros((nodes, words), np.int64)
+        self.pool = aligned((slots, int(layout.starts[-1])), np.int64)
+        self.sides, self.allowed = np.zeros(2, np.int64), np.zeros((2, tiles), np.int64)
+        self.choices = aligned((2, tiles), CHOICE)
+        self.choice_sums = aligned((2, tiles, round_up(words, 8)), np.int64)
+        self.choice_sets = np.zeros((2, tiles, SET_BYTES), np.uint8)
+        self.running = aligned((threads, layout.planes * BIN_WORDS), np.int64)
+
+
+@helper
+def plain_score(
+    search: Search, place: Any, left: tuple[Vector, Vector], right: tuple[Vector, Vector], reg_lambda: float
+) -> Vector:
+    """A score is the two children's similarity. `left` and `right` are (G, H); `place` says where the scan is."""
+    return joint_similarity(left[0] * left[0], left[1], right[0] * right[0], right[1], reg_lambda)
+
+
+@helper
+def channels_score(
+    search: Search, place: Any, left: tuple[Vector, Vector], right: tuple[Vector, Vector], reg_lambda: float
+) -> Vector:
+    """Σ G² / (H + λ) over several gradient channels that share a hessian."""
+    node, _, cells, height, bin_, running = place
+    left_squares, right_squares = left[0] * left[0], right[0] * right[0]
+    for plane in range(1, search.layout.planes):
+        sums = load(running, plane * BIN_WORDS, BIN_WORDS) + load(cells, (plane * height + bin_) * BIN_WORDS, BIN_WORDS)
+        store(running, plane * BIN_WORDS, sums)
+        first, second = cell_pair(running, plane)
+        first_unit, second_unit = search.scales.units[2 * plane], search.scales.units[2 * plane + 1]
+        a, b = times_unit(first, first_unit), times_unit(second, second_unit)
+        left_squares += a * a + b * b
+        a, b = search.sums[node, 2 * plane] * first_unit - a, search.sums[node, 2 * plane + 1] * second_unit - b
+        right_squares += a * a + b * b
+    return joint_similarity(left_squares, left[1], right_squares, right[1], reg_lambda)
+
+
+@helper
+def constrained_score(
+    search: Search, place: Any, left: tuple[Vector, Vector], right: tuple[Vector, Vector], reg_lambda: float
+) -> Vector:
+    """With α, bounds on the values, and monotone constraints."""
+    node, alpha = search.nodes[place[0]], search.rules.reg_alpha
+    left_value = leaf_value(left[0], left[1], reg_lambda, alpha, node.lower, node.upper)
+    right_value = leaf_value(right[0], right[1], reg_lambda, alpha, node.lower, node.upper)
+    score = similarity_at(left_value, left[0], left[1], reg_lambda, alpha)
+    score += similarity_at(right_value, right[0], right[1], reg_lambda, alpha)
+    return where((right_value - left_value) * load(search.directions[place[1]], 0, TILE) >= 0, score, -np.inf)
+
+
+@helper
+def cell_pair(cells: Ints, bin_: int) -> tuple[Vector, Vector]:
+    """The first and the second words of a bin's eight cells."""
+    low, high = load(cells, bin_ * BIN_WORDS, TILE), load(cells, bin_ * BIN_WORDS + TILE, TILE)
+    return evens(low, high), odds(low, high)
+
+
+@helper
+def scan(
+    score: Any,
+    search: Search,
+    node: int,
+    tile: int,
+    cells: Ints,
+    height: int,
+    stop: int,
+    reg_lambda: float,
+    thread: int,
+) -> tuple[Vector, Vector]:
+    """Each feature's best score, and its cut: the last bin on the left, plus 256 if bin 0 is on the left too."""
+    rules, units, count_bits = search.rules, search.scales.units, search.scales.count_bits
+    count_mask, fewest = (1 << count_bits) - 1, rules.min_samples_leaf
+    most = search.nodes[node].count - fewest
+    hessian_unit, gradient_unit = units[0], units[1]
+    total_hessian, total_gradient = (
+        (search.sums[node, 0] >> count_bits) * hessian_unit,
+        search.sums[node, 1] * gradient_unit,
+    )
+    lightest = maximum(rules.min_child_weight, where(reg_lambda > 0, 0.0, hessian_unit))
+    running = search.running[thread]
+    best, best_cut = splat(-np.inf, np.float64, TILE), splat(0, np.int64, TILE)
+    missing_first, missing_second = cell_pair(cells, 0)
+    for with_missing in range(where(bits(missing_first != 0) != 0, 2, 1)):
+        first, second = missing_first & -with_missing, missing_second & -with_missing
+        for plane in range(1, search.layout.planes):
+            store(running, plane * BIN_WORDS, load(cells, plane * height * BIN_WORDS, BIN_WORDS) & -with_missing)
+        cut = splat(256 * with_missing, np.int64, TILE)
+        for bin_ in range(1, stop):
+            bin_first, bin_second = cell_pair(cells, bin_)
+            first, second, cut = first + bin_first, second + bin_second, cut + 1
+            count, hessian = first & count_mask, times_unit(first >> count_bits, hessian_unit)
+            gradient = times_unit(second, gradient_unit)
+            other = total_gradient - gradient, total_hessian - hessian
+            found = score(search, (node, tile, cells, height, bin_, running), (gradient, hessian), other, reg_lambda)
+            allowed = (count >= fewest) & (count <= most) & (hessian >= lightest) & (other[1] >= lightest)
+            found = where(allowed, found, -np.inf)
+            best, best_cut = maximum(found, best), where(found > best, cut, best_cut)
+    return best, best_cut
+
+
+@helper
+def offer(search: Search, side: int, tile: int, scores: Vector, lanes: int) -> int:
+    """Make the best of these features the tile's choice if it beats the present one; return its lane, or -1."""
+    node, choice, winner = search.nodes[search.sides[side]], search.choices[side, tile], -1
+    gains = scores - node.similarity
+    lanes &= bits(truths(lanes, TILE) & (gains > search.rules.gamma + _ROUNDING * abs(node.similarity)))
+    for lane in range(TILE):
+        if lanes >> lane & 1:
+            gain, feature = gains[lane], search.layout.features[tile * TILE + lane]
+            if search.rules.split_noise:
+                gain *= 1 - search.rules.split_noise * uniform(node.seed, -1 - feature)
+            if is_better(gain, feature, choice):
+                choice.gain, choice.feature, winner = gain, feature, lane
+    return winner
+
+
+@helper
+def is_better(gain: float, feature: int, choice: Any) -> bool:
+    return (gain > choice.gain) | ((gain == choice.gain) & (feature < choice.feature))
+
+
+@helper
+def settle_left(search: Search, side: int, tile: int, cells: Ints, height: int, lane: int, cut: int) -> bool:
+    """Record the sums left of a cut from `scan`, and say whether bin 0 goes right.
+
+    If no row here is in bin 0, those that come later follow the larger child.
+    """
+    sums = search.choice_sums[side, tile]
+    for plane in range(search.layout.planes):
+        total = splat(0, np.int64, 2)
+        for bin_ in range(1 - (cut >> 8), (cut & 255) + 1):
+            total += load(cells, (plane * height + bin_) * BIN_WORDS + 2 * lane, 2)
+        store(sums, 2 * plane, total)
+    if cells[2 * lane]:
+        return cut < 256
+    return 2 * (sums[0] & (1 << search.scales.count_bits) - 1) < search.nodes[search.sides[side]].count
+
+
+@helper
+def _centre_cut(cells: Ints, height: int, lane: int, cut: int) -> int:
+    """Any cut through a run of empty bins parts the rows alike; the middle one suits new rows best."""
+    last = cut
+    while last + 1 < height and not cells[(last + 1) * BIN_WORDS + 2 * lane]:
+        last += 1
+    return where(last + 1 < height, (cut + last) >> 1, ALL_VALUES)
+
+
+@task
+def search_tile(score: Any, search: Search, tile: int, thread: int) -> None:
+    """Search a tile for both sides, once side 0's cells are in the pool."""
+    layout, height = search.layout, search.layout.heights[tile]
+    filled = tile_of(layout, search.pool[search.nodes[search.sides[0]].slot], tile)
+    for side in range(where(search.sides[1] < 0, 1, 2)):
+        node, choice = search.sides[side], search.choices[side, tile]
+        cells = tile_of(layout, search.pool[search.nodes[node].slot], tile)
+        if side:
+            subtract(cells, filled)
+        choice.gain = 0.0
+        lanes = search.allowed[side, tile] & ~layout.categorical[tile]
+        if lanes:
+            scores, cuts = scan(score, search, node, tile, cells, height, height, search.rules.reg_lambda, thread)
+            lane = offer(search, side, tile, scores, lanes)
+            if lane >= 0:
+                choice.missing_right = settle_left(search, side, tile, cells, height, lane, cuts[lane])
+                choice.cut = _centre_cut(cells, height, lane, cuts[lane] & 255)
+        if search.allowed[side, tile] & layout.categorical[tile]:
+            invoke(search.search_categories, search, 2 * tile + side, thread)

@@ -84,6 +84,24 @@ class Settings:
         "The loss to minimise.",
         "loss loss_function application",
     )
+    quantiles: Any = parameter(
+        0.5, one_or_several(PROPER_SHARE), "The level, or rising levels, of objective='quantile'.", "quantile_alpha"
+    )
+    huber_delta: float = parameter(
+        1.0, POSITIVE, "The error at which objective='huber' turns from squared to absolute.", "huber_slope delta"
+    )
+    tweedie_power: float = parameter(
+        1.5,
+        number("a number between 1 and 2", lambda x: 1 < x < 2),
+        "With objective='tweedie', the variance grows as the mean to this power.",
+        "tweedie_variance_power variance_power",
+    )
+    lambdarank_truncation: int = parameter(
+        30,
+        whole(1),
+        "With objective='lambdarank', a pair counts if one of its rows ranks this high.",
+        "lambdarank_truncation_level lambdarank_num_pair_per_sample",
+    )
     preset: str = parameter("plain", one_of("plain", "balanced", "best"), "Fills in the parameters left unset.")
     n_estimators: int = parameter(
         100,

@@ -27,6 +27,17 @@ class Labels:
         return replace(self, **{name: value[rows] for name, value in vars(self).items() if value is not None})
 
 
+def require(valid: np.ndarray, y: np.ndarray, needs: str) -> None:
+    """Refuse a target unless it is `valid` everywhere. `needs` is the start of the sentence."""
+    if not valid.all():
+        wrong = ~valid.reshape(len(y), -1).all(axis=1)
+        row = int(wrong.argmax())
+        raise InputError(
+            f"{needs}, which fails in {np.count_nonzero(wrong):,} of {len(y):,} rows; "
+            f"the first is row {row}, with {y[row : row + 1].tolist()[0]!r}."
+        )
+
+
 @dataclass(frozen=True)
 class Loss:
     """A subclass with a `name` is an objective. Its fields are the parameters of `Settings` that it takes."""
@@ -35,10 +46,22 @@ class Loss:
     default_metric: ClassVar[str]
     classifies: ClassVar[bool] = False
     renews_leaves: ClassVar[bool] = False
+    couples_rows: ClassVar[bool] = False  # a gradient depends on all rows, so held-out ones must get weight 0
+    positive: ClassVar[bool] = False  # predictions are e to the score
+    logit_scale: ClassVar[float] = 1.0  # a classifier's log odds for a score of 1
+    largest_step: ClassVar[float] = np.inf  # `max_delta_step` if that is unset, where Newton steps can overshoot
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             LOSSES[cls.name] = cls
+
+    def suited_to(self, targets: Targets) -> "Loss":
+        """The form of this loss that the training targets call for."""
+        return self
+
+    def kind(self, outputs: int) -> str:
+        """The kind of problem, which decides the metrics that apply."""
+        return "regression"
 
     def find_classes(self, targets: Targets) -> np.ndarray | None:
         """The training targets' classes in order, or None if the target is not one column of labels."""

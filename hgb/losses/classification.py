@@ -60,6 +60,9 @@ class LogLoss(PointwiseLoss):
         p = 1 / (1 + exp(-score))
         return p - y, p * (1 - p)
 
+    def kind(self, outputs: int) -> str:
+        return "binary" if outputs == 1 else "multiclass"
+
     def find_classes(self, targets: Targets) -> np.ndarray | None:
         targets.require_two_classes()
         return _distinct(targets.y)

@@ -25,19 +25,20 @@ class Gradients(Struct):
     scratch: Floats2  # by thread
 
     def __init__(self, labels: Labels, scores: np.ndarray, planes: np.ndarray) -> None:
-        super().__init__(scores=scores, planes=planes, y=_padded(labels.y, scores.shape[1]))
+        super().__init__(scores=scores, planes=planes, y=padded(labels.y, scores.shape[1]))
         if labels.weight is not None:
-            self.weight = _padded(labels.weight, scores.shape[1])[0]
+            self.weight = padded(labels.weight, scores.shape[1])[0]
 
     def writer(self, work: Task, team: Team) -> Callable[[], None]:
         return partial(team.run, work, self, -(-self.scores.shape[1] // _CHUNK))
 
 
-def _padded(values: np.ndarray, length: int) -> np.ndarray:
+def padded(values: np.ndarray, length: int) -> np.ndarray:
+    """A row of `length` numbers for each column of `values`."""
     columns = values.reshape(len(values), -1).T
-    padded = aligned((len(columns), length), np.float64)
-    padded[:, : len(values)] = columns
-    return padded
+    rows = aligned((len(columns), length), np.float64)
+    rows[:, : len(values)] = columns
+    return rows
 
 
 @helper
@@ -49,6 +50,14 @@ def rows_of(job: Gradients, chunk: int) -> range:
 def write_pairs(job: Gradients, plane: Singles, row: int, gradient: Vector, hessian: Any) -> None:
     weight = load(job.weight, row, LANES) if len(job.weight) else splat(1.0, np.float64, LANES)
     store(plane, 2 * row, interleave(convert(hessian * weight, np.float32), convert(gradient * weight, np.float32)))
+
+
+@helper
+def lane_sum(vector: Vector) -> float:
+    total = 0.0
+    for lane in range(LANES):
+        total += vector[lane]
+    return total
 
 
 @task

@@ -1,39 +1,131 @@
-"""From the `metric` parameter to functions of scores."""
+"""From the `metric` parameter to functions of scores or of predictions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hgb.errors import InputError
 from hgb.losses.base import Labels, Loss
+from hgb.metrics import curves, custom, decisions, means  # noqa: F401 (they register their metrics)
+from hgb.metrics.base import METRICS, Case, Measure
 from hgb.params import suggestion
 from hgb.runtime.team import Team
+
+_SPELLINGS = {
+    "rmse": "l2 mse l2_root mean_squared_error root_mean_squared_error",
+    "mae": "l1 mean_absolute_error",
+    "pinball": "quantile",
+    "poisson_deviance": "poisson poisson-nloglik",
+    "gamma_deviance": "gamma gamma-nloglik",
+    "tweedie_deviance": "tweedie tweedie-nloglik",
+    "log_loss": "binary_logloss multi_logloss mlogloss cross_entropy multiclass",
+    "accuracy": "error merror binary_error multi_error",
+    "auc": "roc_auc auc_mu",
+    "average_precision": "aucpr prauc",
+    "quadratic_kappa": "kappa wkappa qwk",
+    "cox_loss": "cox cox-nloglik",
+}
 
 
 @dataclass(frozen=True)
 class Metric:
-    """`bind` does once whatever depends on the labels alone; its result measures (outputs, rows) raw scores."""
-
     name: str
-    higher_is_better: bool
-    bind: Callable[[Labels, Team], Callable[[np.ndarray], float]]
+    higher_is_better: bool | None  # None for a user's function that does not say
+    loss: Loss
+    outputs: int
+    prepare: Callable[[Case], Measure]
+    reads: str = "values"
+    option: float | None = None
+
+    @property
+    def needs_threshold(self) -> bool:
+        """Whether it judges labels, so that a threshold other than 0.5 may serve it better."""
+        return self.reads == "decisions"
+
+    def bind(self, labels: Labels, team: Team) -> Measure:
+        """Do once whatever depends on the labels alone. The result measures (outputs, rows) raw scores."""
+        measure, loss = self._measure(labels, team), self.loss
+        if self.reads == "values" or loss.kind(self.outputs) == "regression":
+            return lambda scores: measure(self._by_output(loss.predict(scores.T)))
+        return measure if loss.logit_scale == 1 else lambda scores: measure(scores * loss.logit_scale)
+
+    def evaluate(self, labels: Labels, predictions: np.ndarray, threshold: float = 0.5) -> float:
+        """The metric of what `predict_proba` gave for a classifier, or `predict` for another model.
+
+        If `needs_threshold`, a label is predicted where its probability is above `threshold`.
+        """
+        predictions, kind = np.asarray(predictions, np.float64), self.loss.kind(self.outputs)
+        values = self._by_output(predictions)
+        if values.shape != (self.outputs, len(labels.y)):
+            raise InputError(f"Predictions of shape {predictions.shape} do not match {len(labels.y):,} targets.")
+        if self.reads != "values" and kind in ("multiclass", "survival"):
+            values = _log(values)
+        elif self.reads != "values" and self.loss.classifies:
+            values = values - threshold if self.needs_threshold else _log(values) - _log(1 - values)
+        return self._measure(labels, Team(1))(values)
+
+    def _measure(self, labels: Labels, team: Team) -> Measure:
+        return self.prepare(Case(self.name, self.loss, self.outputs, labels, team, self.option))
+
+    def _by_output(self, predictions: np.ndarray) -> np.ndarray:
+        if predictions.ndim == 1:
+            return predictions[None]
+        return predictions.T[1:] if self.loss.classifies and self.outputs == 1 else predictions.T
 
 
-def choose_metrics(wanted: Any, loss: Loss, outputs: int, classes: np.ndarray | None) -> list[Metric]:
-    """`wanted` is None for the loss's own metric, a name, a function, or a list of these."""
+def _log(values: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(values, 1e-300))
 
-    def rmse(labels: Labels, _: Team) -> Callable[[np.ndarray], float]:
-        return lambda scores: float(np.sqrt(np.average((scores[0] - labels.y) ** 2, weights=labels.weight)))
 
-    def log_loss(labels: Labels, _: Team) -> Callable[[np.ndarray], float]:
-        own = np.arange(len(labels.y)), labels.y.astype(np.int64)
-        return lambda scores: float(-np.average(np.log(loss.predict(scores.T)[own]), weights=labels.weight))
+def choose_metrics(
+    wanted: Any, loss: Loss, outputs: int, classes: np.ndarray | None, stopping: bool = False
+) -> list[Metric]:
+    """`wanted` is None for the loss's own metric, a name, a function, or a list of these.
 
-    known = {"rmse": rmse, "log_loss": log_loss}
-    names = wanted if isinstance(wanted, list) else [wanted or loss.default_metric]
+    With `stopping`, the first of them must say which way is better.
+    """
+    items = wanted if isinstance(wanted, list) else [loss.default_metric if wanted is None else wanted]
+    metrics = [(_named if isinstance(item, str) else _own)(item, loss, outputs) for item in items]
+    names = [metric.name for metric in metrics]
     for name in names:
-        if name not in known:
-            raise InputError(f"There is no metric {name!r}. {suggestion(name, known)}")
-    return [Metric(name, False, known[name]) for name in names]
+        if names.count(name) > 1:
+            raise InputError(f"Two metrics are named {name!r}. List each once, and give each function its own name.")
+    if stopping and metrics[0].higher_is_better is None:
+        raise InputError(
+            f"Early stopping must know which way the metric {names[0]!r} is better. "
+            "Set the function's attribute `higher_is_better` to True or False."
+        )
+    return metrics
+
+
+def _own(function: Any, loss: Loss, outputs: int) -> Metric:
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    direction = getattr(function, "higher_is_better", None)
+    if not isinstance(direction, bool | np.bool_ | None):
+        raise InputError(f"`higher_is_better` of the metric {name!r} must be True or False; got {direction!r}.")
+    return Metric(name, direction, loss, outputs, partial(custom.call_function, function))
+
+
+def _named(name: str, loss: Loss, outputs: int) -> Metric:
+    stem, marked, text = name.partition("@")
+    if stem not in METRICS:
+        spellings = {own: others.split() for own, others in _SPELLINGS.items()}
+        raise InputError(f"There is no metric {name!r}. {suggestion(stem, METRICS, spellings)}")
+    definition, kind, option = METRICS[stem], loss.kind(outputs), None
+    one_score = outputs == 1 or kind == "multiclass"
+    usable = [own for own, other in METRICS.items() if kind in other.kinds and (one_score or not other.single)]
+    if stem not in usable:
+        raise InputError(
+            f"metric={name!r} cannot measure objective={loss.name!r} ({kind}, {outputs} output{'s' * (outputs > 1)}). "
+            f"The choices are {', '.join(usable)}."
+        )
+    if marked:
+        if definition.option is None:
+            raise InputError(f"The metric {stem!r} takes no number after an @; got {name!r}.")
+        option = definition.option.clean(float(text)) if text.replace(".", "", 1).isdecimal() else None
+        if option is None:
+            raise InputError(f"In metric={name!r}, the @ must be followed by {definition.option.words}.")
+    return Metric(name, definition.higher_is_better, loss, outputs, definition.prepare, definition.reads, option)

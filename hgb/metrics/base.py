@@ -1,0 +1,64 @@
+"""What a metric is built from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hgb.losses.base import Labels, Loss, require
+from hgb.params import Values
+from hgb.runtime.team import Team
+
+Measure = Callable[[np.ndarray], float]  # of an (outputs, rows) array
+
+
+@dataclass(frozen=True)
+class Case:
+    """One metric on one set of rows."""
+
+    name: str
+    loss: Loss
+    outputs: int
+    labels: Labels
+    team: Team
+    option: float | None  # what follows the @ in the name
+
+    @property
+    def multiclass(self) -> bool:
+        return self.loss.kind(self.outputs) == "multiclass"
+
+    @property
+    def weight(self) -> np.ndarray:
+        return np.ones(len(self.labels.y)) if self.labels.weight is None else self.labels.weight
+
+    def require(self, valid: np.ndarray, needs: str) -> None:
+        require(valid, self.labels.y, f"metric={self.name!r} needs {needs}")
+
+    def require_labels(self) -> None:
+        if not self.multiclass:
+            self.require((self.labels.y == 0) | (self.labels.y == 1), "a target of 0 or 1")
+
+
+class Definition(NamedTuple):
+    prepare: Callable[[Case], Measure]
+    kinds: frozenset[str]  # of problem, as `Loss.kind` names them
+    higher_is_better: bool
+    reads: str  # "values" as predicted, "scores" (log odds for a classifier), or "decisions" made from scores
+    option: Values | None
+    single: bool  # whether it needs one score a row
+
+
+METRICS: dict[str, Definition] = {}
+
+
+def metric(
+    kinds: str, higher: bool = False, reads: str = "values", option: Values | None = None, single: bool = False
+) -> Callable[[Callable[[Case], Measure]], Callable[[Case], Measure]]:
+    """Registers a function under its name. It does once whatever depends on the labels alone."""
+
+    def register(prepare: Callable[[Case], Measure]) -> Callable[[Case], Measure]:
+        METRICS[prepare.__name__] = Definition(prepare, frozenset(kinds.split()), higher, reads, option, single)
+        return prepare
+
+    return register

@@ -1,0 +1,117 @@
+"""Areas under the ROC and precision-recall curves."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hgb.errors import InputError
+from hgb.metrics.base import Case, Measure, metric
+from hgb.runtime.kernel import helper, task
+from hgb.runtime.ops import bits, count_bits, load, minimum, where
+from hgb.runtime.struct import Floats, Ints, Struct
+
+_STRIDE = 8
+_KINDS = "binary multiclass multilabel regression ranking custom"
+
+
+class Side(Struct):
+    """The positive or the negative rows, in order of score."""
+
+    rows: Ints
+    given: Floats
+    scores: Floats  # padded with NaN, which no comparison passes
+    before: Floats  # the weight before each place
+
+    def __init__(self, rows: np.ndarray, weight: np.ndarray | None) -> None:
+        super().__init__(rows=rows, scores=np.full(len(rows) + _STRIDE, np.nan), before=np.arange(len(rows) + 1.0))
+        self._own = self.scores[: len(rows)]
+        self._weight = None if weight is None else weight[rows]
+
+    def sort(self, scores: np.ndarray) -> None:
+        self.given = scores
+        _gather(self)
+        if self._weight is not None:
+            np.cumsum(self._weight[self._own.argsort()], out=self.before[1:])
+        self._own.sort()
+
+
+class Curve(Struct):
+    positives: Side
+    negatives: Side
+    area: float
+
+
+@task
+def _gather(side: Side, _: int, __: int) -> None:
+    for at in range(len(side.rows)):
+        side.scores[at] = side.given[side.rows[at]]
+
+
+@helper
+def _advance(scores: Floats, at: int, score: float, past_ties: bool) -> int:
+    """The first place from `at` with a score that is not lower, or with `past_ties` is higher."""
+    while True:
+        ahead = load(scores, at, _STRIDE)
+        passed = count_bits(bits(ahead <= score) if past_ties else bits(ahead < score))
+        at += passed
+        if passed < _STRIDE:
+            return at
+
+
+@task
+def _roc_area(curve: Curve, _: int, __: int) -> None:
+    positives, negatives = curve.positives, curve.negatives
+    count, area, below, through = len(positives.rows), 0.0, 0, 0
+    for at in range(count):
+        below = _advance(negatives.scores, below, positives.scores[at], False)
+        through = _advance(negatives.scores, through, positives.scores[at], True)
+        beaten = negatives.before[below] + negatives.before[through]  # twice over, and ties count half
+        area += (positives.before[at + 1] - positives.before[at]) * beaten
+    curve.area = minimum(area / (2 * positives.before[count] * negatives.before[len(negatives.rows)]), 1.0)
+
+
+@task
+def _precision_area(curve: Curve, _: int, __: int) -> None:
+    positives, negatives = curve.positives, curve.negatives
+    count, area, below, first_tied = len(positives.rows), 0.0, 0, 0
+    for at in range(count):
+        below = _advance(negatives.scores, below, positives.scores[at], False)
+        first_tied = where(positives.scores[at] == positives.scores[first_tied], first_tied, at)
+        right = positives.before[count] - positives.before[first_tied]
+        wrong = negatives.before[len(negatives.rows)] - negatives.before[below]
+        area += where(right > 0, (positives.before[at + 1] - positives.before[at]) * right / (right + wrong), 0.0)
+    curve.area = area / positives.before[count]
+
+
+def _mean_area(case: Case, find_area: Callable[[Curve], int]) -> Measure:
+    """Each class or label against the rest; those without rows on both sides are left out."""
+    case.require_labels()
+    y, weight, counted, curves = case.labels.y, case.labels.weight, case.weight > 0, {}
+    for output in range(case.outputs):
+        positive = y == output if case.multiclass else y.reshape(len(y), -1)[:, output] == 1
+        sides = [Side(np.flatnonzero(side & counted), weight) for side in (positive, ~positive)]
+        if all(len(side.rows) for side in sides):
+            curves[output] = Curve(positives=sides[0], negatives=sides[1])
+    if not curves:
+        raise InputError(f"metric={case.name!r} needs two classes, but the {len(y):,} rows to measure have one.")
+
+    def measure(scores: np.ndarray) -> float:
+        scores = case.loss.predict(scores.T).T if case.multiclass else scores
+        for output, curve in curves.items():
+            own = np.ascontiguousarray(scores[output], np.float64).reshape(len(y))
+            curve.positives.sort(own)
+            curve.negatives.sort(own)
+            find_area(curve)
+        return sum(curve.area for curve in curves.values()) / len(curves)
+
+    return measure
+
+
+@metric(_KINDS, higher=True, reads="scores")
+def auc(case: Case) -> Measure:
+    return _mean_area(case, _roc_area)
+
+
+@metric(_KINDS, higher=True, reads="scores")
+def average_precision(case: Case) -> Measure:
+    return _mean_area(case, _precision_area)

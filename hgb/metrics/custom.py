@@ -1,0 +1,47 @@
+"""A user's own metric, and the metric of a user's own objective."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hgb.errors import InputError
+from hgb.metrics.base import Case, Measure
+
+
+def _weight_argument(function: Callable[..., Any], case: Case) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[2:]
+    except ValueError:  # some built-in functions have no signature
+        parameters = []
+    weighted = case.labels.weight is not None
+    for place, item in enumerate(parameters):
+        required = item.default is item.empty and item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)
+        if place == 0 and required:
+            return [_frozen(case.weight)], {}
+        if item.name in ("w", "weight", "weights", "sample_weight"):
+            return [], {item.name: _frozen(case.weight)} if weighted or item.default is item.empty else {}
+    if weighted:
+        raise InputError(f"The rows have weights, so the metric {case.name!r} must take (y, prediction, weight).")
+    return [], {}
+
+
+def _frozen(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def call_function(function: Callable[..., Any], case: Case) -> Measure:
+    has_classes = case.loss.kind(case.outputs) in ("binary", "multiclass")
+    y = _frozen(case.labels.y.astype(np.int64) if has_classes else case.labels.y)
+    by_place, by_name = _weight_argument(function, case)
+
+    def measure(values: np.ndarray) -> float:
+        result = function(y, (values[0] if len(values) == 1 else values.T).copy(), *by_place, **by_name)
+        if not isinstance(result, int | float | np.integer | np.floating) or np.isnan(result):
+            raise InputError(f"The metric {case.name!r} must return one number; got {result!r:.200}.")
+        return float(result)
+
+    return measure

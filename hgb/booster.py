@@ -12,8 +12,9 @@ from hgb.data.dataset import read_options
 from hgb.errors import InputError
 from hgb.model import store
 from hgb.model.frame import trees_to_frame
+from hgb.model.importance import TREE_KINDS, tree_importance
 from hgb.model.model import Model
-from hgb.params import check_parameters, whole
+from hgb.params import check_parameters, suggestion, whole
 from hgb.training import notes
 from hgb.training.control import Progress
 from hgb.training.fit import fit
@@ -133,6 +134,14 @@ class Booster:
         model = self._model
         table, _ = read_for_model(model.without_offset, data, None, self._options)
         return model.predictor.leaf_numbers(table, model.trees_of(self._rounds(rounds)), self._params.get("n_jobs"))
+
+    def importance(self, kind: str = "gain") -> Any:
+        """A pandas Series by input column, in the columns' order."""
+        import pandas as pd
+
+        if kind not in TREE_KINDS:
+            raise InputError(f"There is no importance {kind!r}. {suggestion(str(kind), TREE_KINDS)}")
+        return pd.Series(tree_importance(self._model, kind), self._model.schema.names, name=kind)
 
     def trees_to_frame(self) -> Any:
         """A pandas frame with one row for each node."""

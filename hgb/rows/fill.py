@@ -9,18 +9,21 @@ from typing import Any
 import numpy as np
 
 from hgb.data.bins import Bins
-from hgb.rows.partition import Partition, divide, words_of
+from hgb.rows.partition import Partition, copy, divide, words_of
 from hgb.rows.sample import Sample
 from hgb.runtime.kernel import Task, helper, invoke, task
-from hgb.runtime.ops import count_bits, minimum, where, write_set_bits
+from hgb.runtime.ops import atomic_add, count_bits, minimum, prefetch, where, write_set_bits
 from hgb.runtime.struct import Bytes, Bytes2, Int32s, Int32s2, Ints, Ints2, Struct, aligned
 from hgb.runtime.team import Team
 from hgb.tree.grower import Grower
 from hgb.tree.histogram import (
+    BIN_WORDS,
     PACKED_ROWS,
     PACKED_TILE,
     PANEL,
+    PREFETCH_ROWS,
     TILE,
+    UNPACKED_WORDS,
     Layout,
     add_packed,
     add_wide,
@@ -47,8 +50,8 @@ class Filler(Struct):
     pending_split: int  # not yet applied to the partition, or -1
     small_limit: int
     thread_rows: Int32s2
-    shard_rows: Int32s2  # a small node's rows
-    shard_counts: Ints2
+    gathered: Int32s  # a small node's rows
+    gathered_count: Ints
     own: Ints2  # each thread's histogram; all zero between nodes
     own_used: Ints2
     packed: Ints2
@@ -63,9 +66,9 @@ class Filler(Struct):
         # By tiles, at most one thread a tile can work; by rows, every thread adds a histogram to merge.
         self.small_limit = 0 if partition.bins.sparse else SMALL * min(threads, len(layout.heights), 4)
         self.thread_rows = aligned((threads, partition.shard_rows + _SPARE), np.int32)
-        self.shard_rows = aligned((partition.shards, min(self.small_limit, partition.shard_rows) + _SPARE), np.int32)
-        self.shard_counts, self.own_used = aligned((partition.shards, 16), np.int64), aligned((threads, 16), np.int64)
-        self.own = aligned((threads, int(layout.starts[-1])), np.int64)
+        self.gathered, self.gathered_count = aligned(self.small_limit + _SPARE, np.int32), aligned(16, np.int64)
+        self.own_used = aligned((threads, 16), np.int64)
+        self.own = aligned((threads, int(layout.starts[-1]) + UNPACKED_WORDS), np.int64)
         self.packed = aligned((threads, PANEL // TILE * PACKED_TILE), np.int64)
 
     def lay_out_rows(self, bins: Bins, team: Team) -> None:
@@ -112,7 +115,10 @@ def list_rows(filler: Filler, shard: int, thread: int, out: Int32s) -> int:
 
 @task
 def gather(filler: Filler, shard: int, thread: int) -> None:
-    filler.shard_counts[shard, 0] = list_rows(filler, shard, thread, filler.shard_rows[shard])
+    """Shards join the list in any order, which whole-number sums allow."""
+    own = filler.thread_rows[thread]
+    count = list_rows(filler, shard, thread, own)
+    copy(own, filler.gathered[atomic_add(filler.gathered_count, 0, count) :], count)
 
 
 @helper
@@ -123,7 +129,7 @@ def target_cells(filler: Filler, tile: int) -> Ints:
 
 @helper
 def _plane_of(layout: Layout, cells: Ints, tile: int, plane: int) -> Ints:
-    return cells[plane * layout.heights[tile] * 2 * TILE :]
+    return cells[plane * layout.heights[tile] * BIN_WORDS :]
 
 
 @task
@@ -131,22 +137,14 @@ def fill_and_search(filler: Filler, tile: int, thread: int) -> None:
     sample, search, cells = filler.sample, filler.grower.search, target_cells(filler, tile)
     wanted = filler.grower.columns.in_tree[tile] & 255
     by_row, stride = _panel(filler, tile >> 2)
+    source = by_row[(tile & 3) * TILE :], stride, filler.gathered, filler.gathered_count[0]
+    for at in range(minimum(source[3], PREFETCH_ROWS)):
+        prefetch(source[0], filler.gathered[at] * stride)
+        prefetch(sample.planes[sample.search_plane], 2 * filler.gathered[at])
     clear(cells)
     for plane in range(where(wanted != 0, filler.layout.planes, 0)):
         part, pairs = _plane_of(filler.layout, cells, tile, plane), sample.planes[sample.search_plane + plane]
-        for shard in range(filler.partition.shards):
-            source = by_row[(tile & 3) * TILE :], stride, filler.shard_rows[shard], filler.shard_counts[shard, 0]
-            fill(
-                wide_cell,
-                add_wide,
-                (part, part, part, part),
-                wanted,
-                source,
-                pairs,
-                plane,
-                search.scales,
-                sample.repeats,
-            )
+        fill(wide_cell, add_wide, (part, part, part, part), wanted, source, pairs, plane, search.scales, sample.repeats)
     invoke(search.search_tile, search, tile, thread)
 
 
@@ -192,7 +190,7 @@ def add_packed_cells(filler: Filler, panel: int, count: int, thread: int) -> Non
         source = by_row, stride, filler.thread_rows[thread][start:], minimum(PACKED_ROWS, count - start)
         fill(packed_cell, add_packed, tiles, _wanted(filler, panel), source, pairs, 0, sample.scales, sample.repeats)
         for tile in range(4 * panel, minimum(4 * panel + 4, len(layout.heights))):
-            own = tile_of(layout, filler.own[thread], tile)
+            own = filler.own[thread][layout.starts[tile] :]
             unpack(packed[(tile & 3) * PACKED_TILE :], own, layout.heights[tile], sample.scales.count_bits)
 
 

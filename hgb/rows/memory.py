@@ -216,6 +216,7 @@ def _answer(rows: MemoryRows, request: int, fill_shard: Task) -> None:
     grower, filler, shards = rows.grower, rows.filler, rows.partition.shards
     invoke(rows.aim, grower, request, 0)
     small = grower.search.nodes[grower.search.sides[0]].count <= filler.small_limit
+    filler.gathered_count[0] = 0
     for thread in range(where(small, 0, len(filler.own))):
         filler.own_used[thread, 0] = 0
     run(rows.team, where(small, rows.gather, fill_shard), filler, shards)

@@ -102,12 +102,12 @@ def _divide(partition: Partition, split_and_shard: int, thread: int) -> None:
         right_firsts[right], right_masks[right] = first, moved
         left, right, left_rows = left + (mask != moved), right + (moved != 0), left_rows + count_bits(mask ^ moved)
     parent.words, child.start, child.words = left, parent.start + left_rows, right
-    _copy(right_firsts, firsts[left_rows:], right)
-    _copy(right_masks, masks[left_rows:], right)
+    copy(right_firsts, firsts[left_rows:], right)
+    copy(right_masks, masks[left_rows:], right)
 
 
 @helper
-def _copy(source: Any, target: Any, count: int) -> None:
+def copy(source: Any, target: Any, count: int) -> None:
     for at in range(0, count - 7, 8):
         store(target, at, load(source, at, 8))
     for at in range(count & -8, count):

@@ -97,7 +97,8 @@ def atomic_load(array: Any, at: int) -> Any: ...
 def atomic_store(array: Any, at: int, value: int) -> None: ...
 
 
-def atomic_add(array: Any, at: int, value: int) -> None: ...
+def atomic_add(array: Any, at: int, value: int) -> Any:
+    """Returns what was there before."""
 
 
 def compare_and_swap(array: Any, at: int, old: int, new: int) -> Any:

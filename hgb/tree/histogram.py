@@ -35,7 +35,9 @@ PREFETCH_ROWS = 32
 
 # A packed cell is one int64: gradient 28 | hessian 24 | count 12 bits. It is a quarter faster to fill.
 PACKED_ROWS = 4095
-PACKED_TILE = 256 * TILE
+_PACKED_FEATURE = 264  # one cache line more than its bins, so that like bins of neighbours are in different cache sets
+UNPACKED_WORDS = 8 * BIN_WORDS
+PACKED_TILE = TILE * _PACKED_FEATURE
 _PACKED_GRADIENT, _PACKED_HESSIAN = 2.0**15 - 1, 2.0**12 - 1
 _PACKED_SKEW = 64  # the largest value may be this many times the mean, which still leaves the mean 5 to 8 bits
 _ROUNDER_32 = 1.5 * 2.0**23
@@ -125,7 +127,7 @@ def add_wide(tile: Ints, bins: Bytes, slot: int, cell: Vector) -> None:
 
 @helper
 def add_packed(tile: Ints, bins: Bytes, slot: int, cell: int) -> None:
-    tile[bins[slot] * TILE + (slot & 7)] += cell
+    tile[(slot & 7) * _PACKED_FEATURE + bins[slot]] += cell
 
 
 @helper
@@ -172,13 +174,24 @@ def fill(
 
 
 @helper
+def _take_packed(packed: Ints, feature: int) -> Vector:
+    """Empty eight bins of a feature and of the one four further on, and interleave them."""
+    first, second = feature * _PACKED_FEATURE, (feature + 4) * _PACKED_FEATURE
+    cells = interleave(load(packed, first, 8), load(packed, second, 8))
+    store(packed, first, splat(0, np.int64, 8))
+    store(packed, second, splat(0, np.int64, 8))
+    return cells
+
+
+@helper
 def unpack(packed: Ints, tile: Ints, height: int, count_bits: int) -> None:
-    """Move a tile of packed cells into a wide one."""
-    for bin_ in range(height):
-        cells = load(packed, bin_ * TILE, TILE)
-        store(packed, bin_ * TILE, splat(0, np.int64, TILE))
+    """Move a tile of packed cells, laid out by feature, into a wide one. Up to seven bins past it have 0 added."""
+    for bin_ in range(0, height, 8):
+        part, at = packed[bin_:], bin_ * BIN_WORDS
+        even = interleave(_take_packed(part, 0), _take_packed(part, 2))
+        cells = interleave(even, interleave(_take_packed(part, 1), _take_packed(part, 3)))
         first = (((cells >> 12) & 0xFFFFFF) << count_bits) + (cells & 0xFFF)
-        store(tile, bin_ * BIN_WORDS, load(tile, bin_ * BIN_WORDS, BIN_WORDS) + interleave(first, cells >> 36))
+        store(tile, at, load(tile, at, UNPACKED_WORDS) + interleave(first, cells >> 36))
 
 
 @helper

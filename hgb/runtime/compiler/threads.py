@@ -24,7 +24,7 @@ def _atomic(operation: Any, result: Any, apply: Any) -> None:
 
 _atomic(ops.atomic_load, types.int64, lambda builder, at: builder.load_atomic(at, "acquire", 8, typ=I64))
 _atomic(ops.atomic_store, types.none, lambda builder, at, value: builder.store_atomic(value, at, "release", 8))
-_atomic(ops.atomic_add, types.none, lambda builder, at, value: builder.atomic_rmw("add", at, value, "acq_rel"))
+_atomic(ops.atomic_add, types.int64, lambda builder, at, value: builder.atomic_rmw("add", at, value, "acq_rel"))
 _atomic(
     ops.compare_and_swap,
     types.boolean,

@@ -26,16 +26,20 @@ class Labels:
     def take(self, rows: Any) -> "Labels":
         return replace(self, **{name: value[rows] for name, value in vars(self).items() if value is not None})
 
+    def require(self, valid: np.ndarray, needs: str) -> None:
+        """Refuse the target unless it is `valid` everywhere. `needs` starts the sentence."""
+        if not valid.all():
+            wrong = ~valid.reshape(len(self.y), -1).all(axis=1)
+            row, among = int(wrong.argmax()), "" if self.weight is None else " of those with weight"
+            raise InputError(
+                f"{needs}, which fails in {np.count_nonzero(wrong):,} of {len(self.y):,} rows; "
+                f"the first is row {row}{among}, with {self.y[row : row + 1].tolist()[0]!r}."
+            )
 
-def require(valid: np.ndarray, y: np.ndarray, needs: str) -> None:
-    """Refuse a target unless it is `valid` everywhere. `needs` is the start of the sentence."""
-    if not valid.all():
-        wrong = ~valid.reshape(len(y), -1).all(axis=1)
-        row = int(wrong.argmax())
-        raise InputError(
-            f"{needs}, which fails in {np.count_nonzero(wrong):,} of {len(y):,} rows; "
-            f"the first is row {row}, with {y[row : row + 1].tolist()[0]!r}."
-        )
+
+def columns(values: np.ndarray) -> np.ndarray:
+    """(rows, columns), also when there is one."""
+    return values.reshape(len(values), -1)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Loss:
 
     name: ClassVar[str]
     default_metric: ClassVar[str]
+    peers: ClassVar[str] = ""  # other libraries' names for it
     classifies: ClassVar[bool] = False
     renews_leaves: ClassVar[bool] = False
     couples_rows: ClassVar[bool] = False  # a gradient depends on all rows, so held-out ones must get weight 0
@@ -73,10 +78,15 @@ class Loss:
             raise InputError(
                 f"objective={self.name!r} needs numbers, but the target holds text such as {targets.y.flat[0]!r}."
             )
-        y = np.asarray(targets.y, np.float64)
-        if max(y.max(), -y.min()) > LARGEST_TARGET or 0 < np.ptp(y) < 1 / LARGEST_TARGET:
+        y = np.ascontiguousarray(targets.y, np.float64)
+        low, high = y.min(), y.max()
+        if max(high, -low) > LARGEST_TARGET or 0 < high - low < 1 / LARGEST_TARGET:
             raise InputError("The target must lie within ±1e30 and vary by more than 1e-30. Rescale it.")
         return Labels(y, targets.weight, targets.group, targets.offset)
+
+    def require_one_column(self, targets: Targets) -> None:
+        if targets.y.ndim != 1:
+            raise InputError(f"objective={self.name!r} needs one target column, not {targets.y.shape[1]}.")
 
     def outputs(self, labels: Labels, classes: np.ndarray | None) -> int:
         """How many scores each row has."""
@@ -87,8 +97,12 @@ class Loss:
         return classes is None
 
     def start(self, labels: Labels, outputs: int) -> np.ndarray:
-        """The best constant score for each output."""
+        """The best constant score for each output, given the weights and the offset."""
         raise NotImplementedError
+
+    def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
+        """(rows, k): what the target statistics of a category should average."""
+        return columns(labels.y)
 
     def gradient_writer(self, labels: Labels, scores: np.ndarray, planes: np.ndarray, team: Team) -> Callable[[], None]:
         """A function that writes weighted (hessian, gradient) pairs for the current `scores` into `planes`.
@@ -98,7 +112,9 @@ class Loss:
         """
         raise NotImplementedError
 
-    def renew(self, labels: Labels, scores: np.ndarray, output: int, leaves: np.ndarray, count: int) -> np.ndarray:
+    def renew(
+        self, labels: Labels, scores: np.ndarray, output: int, leaves: np.ndarray, count: int, team: Team | None = None
+    ) -> np.ndarray:
         """With `renews_leaves`: the best step for each of `count` leaves, given these rows' scores and leaves."""
         raise NotImplementedError
 

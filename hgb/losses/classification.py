@@ -1,37 +1,24 @@
 """Losses for classes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hgb.data.levels import level
 from hgb.data.targets import Targets
 from hgb.errors import InputError
-from hgb.losses.base import Labels
-from hgb.losses.pointwise import LANES, Gradients, PointwiseLoss, rows_of, write_pairs
+from hgb.losses.base import Labels, columns
+from hgb.losses.classes import MOST_CLASSES, class_numbers, distinct
+from hgb.losses.lanes import LANES
+from hgb.losses.pointwise import Gradients, PointwiseLoss, rows_of, write_pairs
 from hgb.runtime.kernel import helper, task
 from hgb.runtime.numerics import exp
 from hgb.runtime.ops import Vector, load, maximum, splat, store, where
 from hgb.runtime.struct import aligned
 from hgb.runtime.team import Team
 
-
-def _distinct(y: np.ndarray) -> np.ndarray:
-    return np.array(sorted(set(y.tolist())), object) if y.dtype.kind == "O" else np.unique(y)
-
-
-def class_numbers(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Labels match by value, whatever type they came in."""
-    known, found = {level(label): number for number, label in enumerate(classes.tolist())}, _distinct(y)
-    for label in found.tolist():
-        if level(label) not in known:
-            raise InputError(
-                f"The target has the class {label!r} in row {np.argmax(y == label)}, which training did not have."
-            )
-    numbers = {label: float(known[level(label)]) for label in found.tolist()}
-    if y.dtype.kind == "O":
-        return np.array([numbers[label] for label in y.tolist()])
-    return np.array(list(numbers.values()))[np.searchsorted(found, y)]
+_MOST_FRACTIONS = 20  # more distinct values than this, not all whole, are amounts
+_LEAST_SHARE = 1e-15
 
 
 @task
@@ -51,8 +38,77 @@ def _write_softmax(job: Gradients, chunk: int, thread: int) -> None:
             write_pairs(job, job.planes[k], row, where(y == k, p - 1, p), p * (1 - p) * (classes / (classes - 1)))
 
 
-class LogLoss(PointwiseLoss):
-    name, default_metric, classifies = "log_loss", "log_loss", True
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(np.minimum(-logits, 700)))
+
+
+def _has_fractions(y: np.ndarray) -> bool:
+    return y.dtype.kind == "f" and bool((y != np.rint(y)).any())
+
+
+class ClassLoss(PointwiseLoss):
+    classifies = True
+
+    def kind(self, outputs: int) -> str:
+        return "binary" if outputs == 1 else "multiclass"
+
+    def find_classes(self, targets: Targets) -> np.ndarray | None:
+        self.require_one_column(targets)
+        classes = distinct(targets.y)
+        if classes is None:
+            raise InputError(
+                f"The target has over {MOST_CLASSES:,} distinct values, the limit for classes. "
+                "For amounts, pass numbers and objective='squared_error'."
+            )
+        if len(classes) > _MOST_FRACTIONS and _has_fractions(classes):
+            raise InputError(
+                f"The target has {len(classes):,} distinct values with fractions, which are not classes. "
+                "Soft labels lie from 0 to 1; for amounts, pass objective='squared_error'."
+            )
+        if len(classes) == 1:
+            replace(targets, y=np.broadcast_to(classes, len(targets.y))).require_two_classes()
+        return classes
+
+    def encode(self, targets: Targets, classes: np.ndarray | None) -> Labels:
+        assert classes is not None
+        self.require_one_column(targets)
+        return Labels(class_numbers(targets.y, classes), targets.weight, targets.group, targets.offset)
+
+    def outputs(self, labels: Labels, classes: np.ndarray | None) -> int:
+        return super().outputs(labels, classes) if classes is None or len(classes) == 2 else len(classes)
+
+    def start(self, labels: Labels, outputs: int) -> np.ndarray:
+        if self.kind(outputs) == "multiclass":
+            totals = np.bincount(labels.y.astype(np.int64), labels.weight, outputs)
+            best = np.log(np.maximum(totals / totals.sum(), _LEAST_SHARE))
+        else:
+            shares = np.array([np.average(column, weights=labels.weight) for column in columns(labels.y).T])
+            best = np.log(np.maximum(shares, _LEAST_SHARE) / np.maximum(1 - shares, _LEAST_SHARE)) / self.logit_scale
+        return best if labels.offset is None else self.solve(labels, best - labels.offset.mean(axis=0))
+
+    def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
+        if self.kind(outputs) == "multiclass":
+            return (labels.y[:, None] == np.arange(outputs)).astype(np.float64)
+        return columns(labels.y)
+
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        if scores.shape[1] == 1:
+            return _sigmoid(scores * (-self.logit_scale, self.logit_scale))
+        if self.kind(scores.shape[1]) == "multilabel":
+            return _sigmoid(scores)
+        powers = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return powers / powers.sum(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class LogLoss(ClassLoss):
+    name, default_metric = "log_loss", "log_loss"
+    peers = "binary binary:logistic multiclass multi:softprob multi:softmax softmax cross_entropy multilogloss"
+    form: str = "classes"  # or "soft": a probability for each row; or "multilabel": several columns of either
+
+    def __post_init__(self) -> None:
+        if self.form not in ("classes", "soft", "multilabel"):
+            raise ValueError(f"log_loss has no form {self.form!r}")
 
     @staticmethod
     @helper
@@ -60,38 +116,59 @@ class LogLoss(PointwiseLoss):
         p = 1 / (1 + exp(-score))
         return p - y, p * (1 - p)
 
+    def suited_to(self, targets: Targets) -> "LogLoss":
+        y = targets.y
+        if y.ndim == 2:
+            return LogLoss("multilabel")
+        is_soft = y.dtype.kind == "f" and y.min() >= 0 and y.max() <= 1 and ((y > 0) & (y < 1)).any()
+        return LogLoss("soft" if is_soft else "classes")
+
     def kind(self, outputs: int) -> str:
-        return "binary" if outputs == 1 else "multiclass"
+        return super().kind(outputs) if self.form == "classes" else self.form
 
     def find_classes(self, targets: Targets) -> np.ndarray | None:
-        targets.require_two_classes()
-        return _distinct(targets.y)
+        return super().find_classes(targets) if self.form == "classes" else None
 
     def encode(self, targets: Targets, classes: np.ndarray | None) -> Labels:
-        assert classes is not None
-        return Labels(class_numbers(targets.y, classes), targets.weight, targets.group, targets.offset)
-
-    def outputs(self, labels: Labels, classes: np.ndarray | None) -> int:
-        assert classes is not None
-        return 1 if len(classes) == 2 else len(classes)
+        if self.form == "classes":
+            return super().encode(targets, classes)
+        labels = PointwiseLoss.encode(self, targets, None)
+        labels.require((labels.y >= 0) & (labels.y <= 1), "Soft labels and several label columns must lie from 0 to 1")
+        return labels
 
     def fits(self, outputs: int, classes: int | None) -> bool:
-        return classes == (2 if outputs == 1 else outputs)
-
-    def start(self, labels: Labels, outputs: int) -> np.ndarray:
-        totals = np.bincount(labels.y.astype(np.int64), labels.weight, max(outputs, 2))
-        logs = np.log(np.maximum(totals / totals.sum(), 1e-15))
-        return logs[1:] - logs[0] if outputs == 1 else logs
+        if self.form == "classes":
+            return outputs != 2 and classes == max(outputs, 2)
+        return classes is None and (outputs == 1) == (self.form == "soft")
 
     def gradient_writer(self, labels: Labels, scores: np.ndarray, planes: np.ndarray, team: Team) -> Callable[[], None]:
-        if len(scores) == 1:
+        if self.kind(len(scores)) != "multiclass":
             return super().gradient_writer(labels, scores, planes, team)
         job = Gradients(labels, scores, planes)
         job.scratch = aligned((team.threads, len(scores) * LANES), np.float64)
         return job.writer(_write_softmax, team)
 
-    def predict(self, scores: np.ndarray) -> np.ndarray:
-        if scores.shape[1] == 1:
-            return 1 / (1 + np.exp(np.minimum(scores * (1, -1), 700)))
-        powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return powers / powers.sum(axis=1, keepdims=True)
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        return _sigmoid(scores[:, 0]) if self.form == "soft" else (scores > 0).astype(np.int64)
+
+
+class Exponential(ClassLoss):
+    """AdaBoost's loss."""
+
+    name, default_metric, logit_scale = "exponential", "exponential", 2.0
+
+    @staticmethod
+    @helper
+    def formula(score: Vector, y: Vector, _: float) -> tuple[Vector, Vector]:
+        sign = 1 - 2 * y
+        loss = exp(sign * score)
+        return sign * loss, loss
+
+    def find_classes(self, targets: Targets) -> np.ndarray | None:
+        classes = super().find_classes(targets)
+        if classes is not None and len(classes) > 2:
+            raise InputError(f"objective='exponential' needs two classes, not {len(classes):,}. Use 'log_loss'.")
+        return classes
+
+    def fits(self, outputs: int, classes: int | None) -> bool:
+        return (outputs, classes) == (1, 2)

@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hgb.losses.base import Labels, Loss
+from hgb.losses.base import Labels, Loss, columns
+from hgb.losses.lanes import LANES, padded
+from hgb.losses.newton import best_constant
 from hgb.runtime.kernel import Task, helper, task
 from hgb.runtime.ops import Vector, convert, interleave, load, minimum, splat, store
-from hgb.runtime.struct import Floats, Floats2, Singles, Singles2, Struct, aligned
+from hgb.runtime.struct import Floats, Floats2, Singles, Singles2, Struct, round_up
 from hgb.runtime.team import Team
 
-LANES = 16
 _CHUNK = 1 << 12
 
 
@@ -33,14 +34,6 @@ class Gradients(Struct):
         return partial(team.run, work, self, -(-self.scores.shape[1] // _CHUNK))
 
 
-def padded(values: np.ndarray, length: int) -> np.ndarray:
-    """A row of `length` numbers for each column of `values`."""
-    columns = values.reshape(len(values), -1).T
-    rows = aligned((len(columns), length), np.float64)
-    rows[:, : len(values)] = columns
-    return rows
-
-
 @helper
 def rows_of(job: Gradients, chunk: int) -> range:
     return range(chunk * _CHUNK, minimum((chunk + 1) * _CHUNK, job.scores.shape[1]), LANES)
@@ -50,14 +43,6 @@ def rows_of(job: Gradients, chunk: int) -> range:
 def write_pairs(job: Gradients, plane: Singles, row: int, gradient: Vector, hessian: Any) -> None:
     weight = load(job.weight, row, LANES) if len(job.weight) else splat(1.0, np.float64, LANES)
     store(plane, 2 * row, interleave(convert(hessian * weight, np.float32), convert(gradient * weight, np.float32)))
-
-
-@helper
-def lane_sum(vector: Vector) -> float:
-    total = 0.0
-    for lane in range(LANES):
-        total += vector[lane]
-    return total
 
 
 @task
@@ -79,3 +64,16 @@ class PointwiseLoss(Loss):
         job = Gradients(labels, scores, planes)
         job.constants = self.constants(len(scores))
         return job.writer(_write.using(type(self).formula), team)
+
+    def solve(self, labels: Labels, guess: np.ndarray) -> np.ndarray:
+        """`start`, where no formula gives it."""
+        rows, length = len(labels.y), round_up(len(labels.y), LANES)
+        scores, planes = np.zeros((len(guess), length)), np.zeros((len(guess), 2 * length), np.float32)
+        write = self.gradient_writer(labels, scores, planes, Team(1))
+
+        def derivatives(constant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            scores[:, :rows] = constant[:, None] + (0 if labels.offset is None else columns(labels.offset).T)
+            write()
+            return planes[:, 1 : 2 * rows : 2], planes[:, : 2 * rows : 2]
+
+        return best_constant(derivatives, guess)

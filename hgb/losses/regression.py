@@ -1,15 +1,30 @@
 """Losses for numbers."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
 import numpy as np
 
-from hgb.losses.base import Labels
+from hgb.data.targets import Targets
+from hgb.errors import InputError
+from hgb.losses.base import Labels, columns
+from hgb.losses.lanes import LANES
 from hgb.losses.pointwise import PointwiseLoss
+from hgb.losses.renewal import leaf_quantiles
 from hgb.runtime.kernel import helper
-from hgb.runtime.ops import Vector
+from hgb.runtime.numerics import exp
+from hgb.runtime.ops import Vector, maximum, minimum, splat, where
+from hgb.runtime.team import Team
+
+
+def _less_offset(labels: Labels) -> np.ndarray:
+    return columns(labels.y) if labels.offset is None else columns(labels.y) - columns(labels.offset)
 
 
 class SquaredError(PointwiseLoss):
     name, default_metric = "squared_error", "rmse"
+    peers = "regression l2 mse rmse reg:squarederror multirmse"
 
     @staticmethod
     @helper
@@ -17,5 +32,214 @@ class SquaredError(PointwiseLoss):
         return score - y, 1.0
 
     def start(self, labels: Labels, outputs: int) -> np.ndarray:
-        residual = labels.y if labels.offset is None else labels.y - labels.offset
-        return np.atleast_1d(np.average(residual, axis=0, weights=labels.weight))
+        return np.array([np.average(column, weights=labels.weight) for column in _less_offset(labels).T])
+
+    def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
+        return _less_offset(labels)
+
+
+class SquaredLogError(SquaredError):
+    """Scores are ln(1 + prediction), which makes it a squared error."""
+
+    name, default_metric, peers = "squared_log_error", "rmsle", "reg:squaredlogerror msle rmsle"
+
+    def encode(self, targets: Targets, classes: np.ndarray | None) -> Labels:
+        labels = super().encode(targets, classes)
+        labels.require(labels.y > -1, f"objective={self.name!r} needs a target above -1")
+        return labels
+
+    def start(self, labels: Labels, outputs: int) -> np.ndarray:
+        return super().start(_logged(labels), outputs)
+
+    def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
+        return super().encoding_targets(_logged(labels), outputs)
+
+    def gradient_writer(self, labels: Labels, scores: np.ndarray, planes: np.ndarray, team: Team) -> Callable[[], None]:
+        return super().gradient_writer(_logged(labels), scores, planes, team)
+
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        return np.expm1(super().predict(scores))
+
+
+def _logged(labels: Labels) -> Labels:
+    return replace(labels, y=np.log1p(labels.y))
+
+
+class RobustLoss(PointwiseLoss):
+    """Its curvature is zero almost everywhere. Splits use a hessian of 1, and leaves are found from quantiles."""
+
+    renews_leaves = True
+
+    def quantile_of(self, output: int) -> tuple[float, float]:
+        """The `level` and `delta` of `leaf_quantiles`."""
+        return 0.5, 0.0
+
+    def renew(
+        self, labels: Labels, scores: np.ndarray, output: int, leaves: np.ndarray, count: int, team: Team | None = None
+    ) -> np.ndarray:
+        column = output if labels.y.ndim == 2 else 0
+        return leaf_quantiles(labels, scores, column, leaves, count, team or Team(1), *self.quantile_of(output))
+
+    def start(self, labels: Labels, outputs: int) -> np.ndarray:
+        rows = len(labels.y)
+        scores = np.zeros((outputs, rows)) if labels.offset is None else columns(labels.offset).T
+        return np.concatenate([self.renew(labels, scores[k], k, np.zeros(rows, np.uint16), 1) for k in range(outputs)])
+
+    def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
+        """Clipped, since the means would otherwise follow the outliers that the loss ignores."""
+        residuals = _less_offset(labels)
+        low, high = np.quantile(residuals, [0.01, 0.99], axis=0)
+        return np.where(low < high, residuals.clip(low, high), residuals)
+
+
+class AbsoluteError(RobustLoss):
+    name, default_metric, peers = "absolute_error", "mae", "regression_l1 l1 mae reg:absoluteerror"
+
+    @staticmethod
+    @helper
+    def formula(score: Vector, y: Vector, _: float) -> tuple[Vector, float]:
+        return 2 * _pinball_slope(score, y, 0.5), 1.0
+
+
+@helper
+def _pinball_slope(score: Vector, y: Vector, level: float) -> Vector:
+    """Zero at the kink, so that rows which are predicted exactly, such as many zeros, pull neither way."""
+    return where(score > y, 1 - level, where(score < y, -level, splat(0.0, np.float64, LANES)))
+
+
+@dataclass(frozen=True)
+class Huber(RobustLoss):
+    name, default_metric, peers = "huber", "huber", "reg:pseudohubererror"
+    huber_delta: float = 1.0
+
+    @staticmethod
+    @helper
+    def formula(score: Vector, y: Vector, delta: float) -> tuple[Vector, float]:
+        return maximum(-delta, minimum(delta, score - y)), 1.0
+
+    def constants(self, outputs: int) -> np.ndarray:
+        return np.full(outputs, self.huber_delta)
+
+    def quantile_of(self, output: int) -> tuple[float, float]:
+        return 0.5, self.huber_delta
+
+    def start(self, labels: Labels, outputs: int) -> np.ndarray:
+        return self.solve(labels, super().start(labels, outputs))
+
+
+@dataclass(frozen=True)
+class Quantile(RobustLoss):
+    name, default_metric, peers = "quantile", "pinball", "reg:quantileerror multiquantile pinball"
+    quantiles: Any = 0.5
+
+    def __post_init__(self) -> None:
+        levels = np.atleast_1d(self.quantiles)
+        if (np.diff(levels) <= 0).any():
+            raise InputError(f"quantiles must rise from one level to the next; got {self.quantiles!r}.")
+        object.__setattr__(self, "quantiles", tuple(levels.tolist()))
+
+    @staticmethod
+    @helper
+    def formula(score: Vector, y: Vector, level: float) -> tuple[Vector, float]:
+        return _pinball_slope(score, y, level), 1.0
+
+    def encode(self, targets: Targets, classes: np.ndarray | None) -> Labels:
+        if len(self.quantiles) > 1 and targets.y.ndim > 1:
+            raise InputError("Several quantiles need one target column. Fit a model for each column.")
+        return super().encode(targets, classes)
+
+    def outputs(self, labels: Labels, classes: np.ndarray | None) -> int:
+        return len(self.quantiles) * super().outputs(labels, classes)
+
+    def fits(self, outputs: int, classes: int | None) -> bool:
+        return classes is None and len(self.quantiles) in (1, outputs)
+
+    def kind(self, outputs: int) -> str:
+        return "quantiles" if len(self.quantiles) > 1 else "regression"
+
+    def constants(self, outputs: int) -> np.ndarray:
+        return np.full(outputs, self.quantiles)
+
+    def quantile_of(self, output: int) -> tuple[float, float]:
+        return self.quantiles[output % len(self.quantiles)], 0.0
+
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        """Sorting a row's levels keeps them from crossing. It never raises the loss, and keeps them monotone."""
+        return np.sort(scores, axis=1) if len(self.quantiles) > 1 else super().predict(scores)
+
+
+class LogLink(PointwiseLoss):
+    """Predicts a mean, e to the score, for a target whose variance grows as that mean to some power."""
+
+    positive, largest_step = True, 5.0
+
+    @property
+    def power(self) -> float:
+        raise NotImplementedError
+
+    def constants(self, outputs: int) -> np.ndarray:
+        return np.full(outputs, self.power)
+
+    def encode(self, targets: Targets, classes: np.ndarray | None) -> Labels:
+        labels = super().encode(targets, classes)
+        valid, words = (labels.y > 0, "above 0") if self.power == 2 else (labels.y >= 0, "from 0 up")
+        labels.require(valid, f"objective={self.name!r} needs a target {words}")
+        return labels
+
+    def start(self, labels: Labels, outputs: int) -> np.ndarray:
+        y, weight, expected = columns(labels.y), labels.weight, 1.0
+        if labels.offset is not None:
+            offset = columns(labels.offset)
+            if abs(offset).max() > 300:
+                raise InputError(f"With objective={self.name!r} the offset is a logarithm, such as ln(exposure).")
+            y = y * np.exp((1 - self.power) * offset)
+            expected = np.average(np.exp((2 - self.power) * offset), axis=0, weights=weight)
+        found = np.average(y, axis=0, weights=weight)
+        if not found.all():
+            raise InputError(f"objective={self.name!r} needs a target above 0 in some row, but all {len(y):,} are 0.")
+        return np.log(found / expected)
+
+    def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
+        """Logarithmic above the typical value, and linear below it so that zeros count."""
+        baseline = self.start(labels, outputs) + (0 if labels.offset is None else columns(labels.offset))
+        ratios = columns(labels.y) * np.exp(-baseline)
+        return np.log(ratios) if self.power == 2 else np.log1p(ratios)
+
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(super().predict(scores))
+
+
+class Poisson(LogLink):
+    name, default_metric, peers, power = "poisson", "poisson_deviance", "count:poisson", 1.0
+
+    @staticmethod
+    @helper
+    def formula(score: Vector, y: Vector, _: float) -> tuple[Vector, Vector]:
+        mean = exp(score)
+        return mean - y, mean
+
+
+class Gamma(LogLink):
+    name, default_metric, peers, power = "gamma", "gamma_deviance", "reg:gamma", 2.0
+
+    @staticmethod
+    @helper
+    def formula(score: Vector, y: Vector, _: float) -> tuple[Vector, Vector]:
+        ratio = y * exp(-score)
+        return 1 - ratio, ratio
+
+
+@dataclass(frozen=True)
+class Tweedie(LogLink):
+    name, default_metric, peers = "tweedie", "tweedie_deviance", "reg:tweedie"
+    tweedie_power: float = 1.5
+
+    @property
+    def power(self) -> float:
+        return self.tweedie_power
+
+    @staticmethod
+    @helper
+    def formula(score: Vector, y: Vector, power: float) -> tuple[Vector, Vector]:
+        expected, found = exp((2 - power) * score), y * exp((1 - power) * score)
+        return expected - found, (2 - power) * expected + (power - 1) * found

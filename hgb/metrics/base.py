@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hgb.losses.base import Labels, Loss, require
+from hgb.losses.base import Labels, Loss
 from hgb.params import Values
 from hgb.runtime.team import Team
 
@@ -33,7 +33,7 @@ class Case:
         return np.ones(len(self.labels.y)) if self.labels.weight is None else self.labels.weight
 
     def require(self, valid: np.ndarray, needs: str) -> None:
-        require(valid, self.labels.y, f"metric={self.name!r} needs {needs}")
+        self.labels.require(valid, f"metric={self.name!r} needs {needs}")
 
     def require_labels(self) -> None:
         if not self.multiclass:

@@ -6,33 +6,18 @@ from typing import Any
 import numpy as np
 
 from hgb.errors import InputError
-from hgb.losses.pointwise import LANES, lane_sum, padded
+from hgb.losses.lanes import LANES, lane_sum, log, padded
 from hgb.metrics.base import Case, Measure, metric
 from hgb.params import PARAMETERS, POSITIVE, PROPER_SHARE
 from hgb.runtime.kernel import Task, helper, task
-from hgb.runtime.numerics import ROUNDER, ROUNDER_BITS, exp
-from hgb.runtime.ops import Vector, load, maximum, minimum, reinterpret, splat, where
+from hgb.runtime.numerics import exp
+from hgb.runtime.ops import Vector, load, maximum, minimum, splat, where
 from hgb.runtime.struct import Floats, Floats2, Struct, aligned, round_up
 
 _CHUNK = 1 << 12  # fixed, so that sums do not depend on the number of threads
-_SQRT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
-_LN2 = math.log(2)
 _TINY = 1e-300
 _AMOUNTS = "regression quantiles custom"
 _CHANCES = "binary multilabel soft"
-
-
-@helper
-def _log(x: Vector) -> Vector:
-    """ln x to 14 digits, for x above 1e-308: x = 2ᵏ·m with m near 1, and ln m = 2·artanh((m − 1) / (m + 1))."""
-    k = reinterpret(x, np.int64) - _SQRT_HALF_BITS >> 52
-    m = reinterpret(reinterpret(x, np.int64) - (k << 52), np.float64)
-    z = (m - 1) / (m + 1)
-    z2 = z * z
-    z4 = z2 * z2
-    series = 1 + z4 * (1 / 5 + z4 * (1 / 9 + z4 * (1 / 13 + z4 * (1 / 17))))
-    series += z2 * (1 / 3 + z4 * (1 / 7 + z4 * (1 / 11 + z4 * (1 / 15))))
-    return (reinterpret(k + ROUNDER_BITS, np.float64) - ROUNDER) * _LN2 + 2 * z * series
 
 
 class Terms(Struct):
@@ -55,7 +40,7 @@ def _add_terms(term: Any, job: Terms, chunk: int, _: int) -> None:
         for row in _rows(job, chunk):
             terms = term(load(values, row, LANES), load(y, row, LANES), job.constants[output])
             total += terms * load(job.weight, row, LANES)
-        job.sums[chunk, output] = lane_sum(total)
+        job.sums[chunk, output] = lane_sum(total, LANES)
 
 
 @task
@@ -69,8 +54,8 @@ def _add_softmax_losses(job: Terms, chunk: int, _: int) -> None:
             top, own = maximum(score, top), where(y == k, score, own)
         for k in range(len(job.values)):
             powers += exp(load(job.values[k], row, LANES) - top)
-        total += (top - own + _log(powers)) * load(job.weight, row, LANES)
-    job.sums[chunk, 0] = lane_sum(total)
+        total += (top - own + log(powers)) * load(job.weight, row, LANES)
+    job.sums[chunk, 0] = lane_sum(total, LANES)
 
 
 def _mean(case: Case, term: Any, constants: Any = 0.0, factors: Any = None) -> Measure:
@@ -111,7 +96,7 @@ def _relative(value: Vector, y: Vector, _: float) -> Vector:
 
 @helper
 def _squared_log(value: Vector, y: Vector, _: float) -> Vector:
-    return _squared(_log(maximum(1e-6, value + 1)), _log(y + 1), 0.0)
+    return _squared(log(maximum(1e-6, value + 1)), log(y + 1), 0.0)
 
 
 @helper
@@ -123,24 +108,24 @@ def _huber(value: Vector, y: Vector, delta: float) -> Vector:
 
 @helper
 def _poisson(mean: Vector, y: Vector, _: float) -> Vector:
-    return 2 * (y * _log(maximum(_TINY, y / maximum(_TINY, mean))) - y + mean)
+    return 2 * (y * log(maximum(_TINY, y / maximum(_TINY, mean))) - y + mean)
 
 
 @helper
 def _gamma(mean: Vector, y: Vector, _: float) -> Vector:
     ratio = y / maximum(_TINY, mean)
-    return 2 * (ratio - 1 - _log(maximum(_TINY, ratio)))
+    return 2 * (ratio - 1 - log(maximum(_TINY, ratio)))
 
 
 @helper
 def _tweedie(mean: Vector, y: Vector, power: float) -> Vector:
-    own = where(y > 0, exp((2 - power) * _log(maximum(_TINY, y))), 0.0) / ((1 - power) * (2 - power))
-    return 2 * (own + exp((1 - power) * _log(maximum(_TINY, mean))) * (mean / (2 - power) - y / (1 - power)))
+    own = where(y > 0, exp((2 - power) * log(maximum(_TINY, y))), 0.0) / ((1 - power) * (2 - power))
+    return 2 * (own + exp((1 - power) * log(maximum(_TINY, mean))) * (mean / (2 - power) - y / (1 - power)))
 
 
 @helper
 def _logistic(logit: Vector, y: Vector, _: float) -> Vector:
-    return maximum(logit, 0.0) - y * logit + _log(1 + exp(-abs(logit)))
+    return maximum(logit, 0.0) - y * logit + log(1 + exp(-abs(logit)))
 
 
 @helper

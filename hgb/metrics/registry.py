@@ -9,7 +9,7 @@ import numpy as np
 
 from hgb.errors import InputError
 from hgb.losses.base import Labels, Loss
-from hgb.metrics import curves, custom, decisions, means  # noqa: F401 (they register their metrics)
+from hgb.metrics import curves, custom, decisions, means, ranking, survival  # noqa: F401 (they register their metrics)
 from hgb.metrics.base import METRICS, Case, Measure
 from hgb.params import suggestion
 from hgb.runtime.team import Team
@@ -59,6 +59,8 @@ class Metric:
         """
         predictions, kind = np.asarray(predictions, np.float64), self.loss.kind(self.outputs)
         values = self._by_output(predictions)
+        if self.prepare is custom.objective_change:
+            raise InputError("An objective that is a function has no metric of finished predictions. Pass `metric`.")
         if values.shape != (self.outputs, len(labels.y)):
             raise InputError(f"Predictions of shape {predictions.shape} do not match {len(labels.y):,} targets.")
         if self.reads != "values" and kind in ("multiclass", "survival"):

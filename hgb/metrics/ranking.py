@@ -1,0 +1,88 @@
+"""Metrics of the order within each query. Tied scores never gain from the order of the rows."""
+
+import numpy as np
+
+from hgb.losses.queries import Queries, check_ranking, queries_of, rank
+from hgb.metrics.base import Case, Measure, metric
+from hgb.params import whole
+from hgb.runtime.kernel import Task, helper, task
+from hgb.runtime.ops import minimum
+from hgb.runtime.struct import Floats, Struct
+
+_KINDS = "ranking regression binary soft custom"
+
+
+class Lists(Struct):
+    queries: Queries
+    scores: Floats
+    cut: int
+    found: Floats  # by query
+
+
+@helper
+def _tied(queries: Queries, thread: int, first: int, count: int) -> tuple[int, float]:
+    """Where the rows tied with rank `first` end, and their total gain."""
+    rows, scores, stop, gain = queries.ranked_rows[thread], queries.ranked_scores[thread], first, 0.0
+    while stop < count and scores[stop] == scores[first]:
+        gain += queries.gains[rows[stop]]
+        stop += 1
+    return stop, gain
+
+
+@task
+def _discounted_gains(job: Lists, chunk: int, thread: int) -> None:
+    for query in queries_of(job.queries, chunk):
+        count, first, total = rank(job.queries, job.scores, query, thread), 0, 0.0
+        while first < minimum(count, job.cut):
+            stop, gain = _tied(job.queries, thread, first, count)
+            for at in range(first, minimum(stop, job.cut)):
+                total += job.queries.discounts[at] * gain / (stop - first)
+            first = stop
+        job.found[query] = total
+
+
+@task
+def _precisions(job: Lists, chunk: int, thread: int) -> None:
+    for query in queries_of(job.queries, chunk):
+        count, first, hits, total = rank(job.queries, job.scores, query, thread), 0, 0.0, 0.0
+        while first < minimum(count, job.cut):
+            stop, relevant = _tied(job.queries, thread, first, count)
+            shown = minimum(stop, job.cut)
+            relevant *= (shown - first) / (stop - first)
+            hits += relevant
+            total, first = total + relevant * hits / shown, stop
+        job.found[query] = total
+
+
+def _lists(case: Case) -> Lists:
+    check_ranking(case.labels, f"metric={case.name!r}")
+    queries = Queries(case.labels, case.team.threads)
+    cut, scores = int(case.option or queries.room), np.zeros(len(case.labels.y))
+    return Lists(queries=queries, cut=cut, scores=scores, found=np.zeros(len(queries.sizes)))
+
+
+def _mean_share(case: Case, job: Lists, work: Task, best: np.ndarray) -> Measure:
+    """A query weighs as its mean row. One with nothing relevant scores 1, as in LightGBM and XGBoost."""
+    weight = job.queries.sums(case.weight) / job.queries.sizes
+    weight /= weight.sum()
+    factors, unearned = weight / np.where(best > 0, best, np.inf), weight[best == 0].sum()
+
+    def measure(scores: np.ndarray) -> float:
+        job.scores[...] = scores[0]
+        case.team.run(work, job, len(job.queries.chunks) - 1)
+        return float((job.found * factors).sum() + unearned)
+
+    return measure
+
+
+@metric(_KINDS, higher=True, reads="scores", option=whole(1), single=True)
+def ndcg(case: Case) -> Measure:
+    job = _lists(case)
+    return _mean_share(case, job, _discounted_gains, job.queries.best_gains(job.cut))
+
+
+@metric(_KINDS, higher=True, reads="scores", option=whole(1), single=True)
+def map(case: Case) -> Measure:
+    job = _lists(case)
+    job.queries.gains = relevant = (case.labels.y > 0).astype(np.float64)
+    return _mean_share(case, job, _precisions, np.minimum(job.queries.sums(relevant), job.cut))

@@ -15,6 +15,8 @@ from hgb.params import PARAMETERS, check_parameters, suggestion
 
 _AMBIGUOUS = 20  # up to this many whole numbers could be classes or amounts
 
+# The other losses only turn a model's scores into predictions.
+OBJECTIVES = {name: loss for name, loss in LOSSES.items() if hasattr(loss, "default_metric")}
 # Each parameter that belongs to one objective, with that objective.
 OWNERS = {item.name: name for name, loss in LOSSES.items() for item in fields(loss) if item.name in PARAMETERS}
 
@@ -23,8 +25,8 @@ def choose_loss(params: dict[str, Any], targets: Targets) -> Loss:
     """`params` holds only what the user set, or with that the `to_json` of a loss to continue with."""
     objective = params.get("objective", "auto")
     name = Custom.name if callable(objective) else _automatic(targets.y) if objective == "auto" else objective
-    if name not in LOSSES:
-        peers = {own: loss.peers.split() for own, loss in LOSSES.items() if loss is not Custom}
+    if name not in OBJECTIVES:
+        peers = {own: loss.peers.split() for own, loss in OBJECTIVES.items() if loss is not Custom}
         raise InputError(f"There is no objective {name!r}. {suggestion(name, peers, peers)}")
     for parameter, owner in OWNERS.items():
         if parameter in params and owner != name:
@@ -32,7 +34,7 @@ def choose_loss(params: dict[str, Any], targets: Targets) -> Loss:
     if name == Custom.name:
         if not callable(objective):
             raise InputError(
-                "Pass your own objective as a function. A model does not keep it, so to resume, pass it again."
+                "Pass your own objective as a function, also to resume: a model does not keep it."
             )
         return Custom(objective)
     own = {item.name: params[item.name] for item in fields(LOSSES[name]) if item.name in params}
@@ -61,12 +63,12 @@ def _automatic(y: np.ndarray) -> str:
 
 
 def loss_from_json(stored: Any) -> Loss:
-    """Raises ValueError for anything that `Loss.to_json` could not have written."""
+    """Raises ValueError for anything invalid. Parameters that are left out take their defaults."""
     name = stored.get("name") if isinstance(stored, dict) else None
     if not isinstance(name, str) or name not in LOSSES:
         raise ValueError("the objective is unknown")
     own = {key: value for key, value in stored.items() if key != "name"}
     is_plain = all(isinstance(value, str | int | float | list | tuple) for value in own.values())
-    if not is_plain or stored.keys() != LOSSES[name]().to_json().keys():
+    if not is_plain or stored.keys() - LOSSES[name]().to_json().keys():
         raise ValueError(f"the parameters of the objective {name!r} are malformed")
     return LOSSES[name](**own | check_parameters({key: own[key] for key in own.keys() & OWNERS}))

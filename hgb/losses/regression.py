@@ -187,7 +187,7 @@ class LogLink(PointwiseLoss):
         return labels
 
     def start(self, labels: Labels, outputs: int) -> np.ndarray:
-        y, weight, expected = columns(labels.y), labels.weight, 1.0
+        y, weight, expected = columns(labels.y), labels.weight, np.ones(outputs)
         if labels.offset is not None:
             offset = columns(labels.offset)
             if abs(offset).max() > 300:

@@ -108,6 +108,7 @@ def _own(function: Any, loss: Loss, outputs: int) -> Metric:
     direction = getattr(function, "higher_is_better", None)
     if not isinstance(direction, bool | np.bool_ | None):
         raise InputError(f"`higher_is_better` of the metric {name!r} must be True or False; got {direction!r}.")
+    direction = None if direction is None else bool(direction)
     return Metric(name, direction, loss, outputs, partial(custom.call_function, function))
 
 

@@ -79,6 +79,10 @@ def _is_names(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
+def _is_curve(curve: Any) -> bool:
+    return len(curve) == 3 and _is_names(curve[:2]) and curve[2].dtype == np.float64 and curve[2].ndim == 1
+
+
 def _model(document: dict[str, Any]) -> Model:
     schema = Schema.from_json(document["schema"])
     features = [KINDS[item.pop("kind")](**item) for item in document["features"]]
@@ -92,6 +96,7 @@ def _model(document: dict[str, Any]) -> Model:
     _require(loss.fits(len(base_score), None if classes is None else len(classes)), "the loss does not fit the outputs")
     _require(isinstance(offset, bool | str) or _is_names(offset), "the offset is malformed")
     _require((names is None or _is_names(names)) and isinstance(document["notes"], dict), "the notes are malformed")
+    _require(all(map(_is_curve, document["notes"].get("history", []))), "the history is malformed")
     trees = _trees(document["trees"], len(base_score), np.array([feature.categorical for feature in features], bool))
     return Model(schema, features, trees, base_score, loss, classes, names, offset, document["notes"])
 

@@ -1,16 +1,41 @@
 """Writing a file so that a failure leaves the earlier one intact."""
 
 import contextlib
+import errno
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 
+def _refuse(code: int, path: str | os.PathLike[str]) -> OSError:
+    return OSError(code, os.strerror(code), os.fspath(path))
+
+
+def _check_replaceable(path: str | os.PathLike[str]) -> None:
+    """A rename would take the place of a read-only file, which opening it for writing would not."""
+    if os.path.isdir(os.path.realpath(path)) or os.fspath(path).endswith(("/", os.sep)):
+        raise _refuse(errno.EISDIR, path)
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise _refuse(errno.EACCES, path)
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raise now what `replacing` would raise later, and change nothing."""
+    _check_replaceable(path)
+    if os.path.isfile(path) or not os.path.exists(path):
+        try:
+            tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+        except OSError as error:
+            raise _refuse(error.errno or errno.EIO, path) from None
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete and on disk."""
+    _check_replaceable(path)
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device cannot be swapped for a file
         with open(path, "wb") as stream:
             yield stream

@@ -1,0 +1,16 @@
+"""Checks on a file that a command is to write, made before the work starts."""
+
+import os
+from collections.abc import Iterable
+
+from hgb.errors import InputError
+from hgb.runtime.files import check_writable
+
+
+def check_output(path: str, inputs: Iterable[str]) -> None:
+    """`inputs` are paths or globs."""
+    from hgb.data.files import _expand
+
+    if os.path.isfile(path) and any(os.path.samefile(path, file) for given in inputs for file in _expand(given)):
+        raise InputError(f"{path!r} is also an input, and would be overwritten. Choose another name for the output.")
+    check_writable(path)

@@ -1,0 +1,61 @@
+"""`hgb train`."""
+
+import sys
+import time
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from hgb.booster import Booster
+from hgb.cli.outputs import check_output
+from hgb.cli.parameters import Data, columns, with_parameters
+
+INTERRUPTED = 130
+_STOPS = {"interrupt": " (interrupted)", "time_limit": " (stopped by the time limit)"}
+
+
+def _column(meaning: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=meaning, show_default=False)
+
+
+@with_parameters()
+def train(
+    data: Data,
+    target: Annotated[list[str], _column("The column to predict. Repeat it for several outputs.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="The model file to write.")],
+    ignore: Annotated[list[str] | None, _column("Columns not to learn from, such as ids.")] = None,
+    categorical: Annotated[list[str] | None, _column("Columns of numbers that are codes.")] = None,
+    sample_weight: Annotated[str | None, _column("Each row's weight.")] = None,
+    group: Annotated[str | None, _column("Each row's query or group.")] = None,
+    offset: Annotated[list[str] | None, _column("A raw score that each row starts from.")] = None,
+    eval_set: Annotated[list[str] | None, typer.Option(metavar="PATH", help="Files to measure each round.")] = None,
+    init_model: Annotated[str | None, typer.Option(metavar="PATH", help="A model to add rounds to.")] = None,
+    **params: Any,
+) -> None:
+    """Train a model and save it. After Ctrl-C it saves the rounds so far."""
+    began, params = time.monotonic(), {"verbose": 1} | params
+    booster = Booster(**params)
+    for path in filter(None, (output, params.get("checkpoint"))):
+        check_output(path, [*data, *(eval_set or ())])
+    named = {"target": target, "ignore": ignore, "categorical": categorical, "offset": offset}
+    roles: dict[str, Any] = {role: columns(names, data, params) for role, names in named.items()}
+    roles = {role: names[0] if names and len(names) == 1 else names for role, names in roles.items()}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Training was interrupted")  # the summary says so
+        booster.fit(data, **roles, sample_weight=sample_weight, group=group, eval_set=eval_set, init_model=init_model)
+    if not booster.best_iteration_:
+        print("Stopped before the first round; no model was saved.", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED)
+    booster.save(output)
+    if params["verbose"] or booster.stopped_by_:
+        print(_summary(booster, time.monotonic() - began), f"Saved {output}", sep="\n", file=sys.stderr)
+    if booster.stopped_by_ == "interrupt":
+        raise typer.Exit(INTERRUPTED)
+
+
+def _summary(booster: Booster, seconds: float) -> str:
+    model, rounds = booster._model, booster.best_iteration_
+    classes = "" if model.classes is None else f" on {len(model.classes):,} classes"
+    stop = _STOPS.get(booster.stopped_by_ or "", "")
+    return f"{rounds:,} round{'s' * (rounds != 1)} of {model.loss.name}{classes} in {seconds:.1f} s{stop}"

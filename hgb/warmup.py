@@ -1,0 +1,68 @@
+"""Compiles every kernel ahead of its first use."""
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import hgb
+from hgb.losses.registry import LOSSES
+from hgb.rows import fill
+from hgb.runtime import cache
+from hgb.runtime.files import check_writable
+from hgb.runtime.kernel import HELPERS, Task
+from hgb.runtime.ops import Vector
+from hgb.runtime.progress import Bar
+from hgb.tree import split
+
+Helper = Callable[..., Any]
+
+
+def _types(function: Helper) -> list[Any]:
+    return list(inspect.get_annotations(function).values())
+
+
+def _helpers(package: str, types: list[Any]) -> list[Helper]:
+    return [helper for helper in HELPERS if helper.__module__.startswith(package) and _types(helper) == types]
+
+
+# The helpers that `Task.using` may be given, by the name of the task's parameter that takes them.
+CHOICES: dict[str, Callable[[], Iterable[Helper]]] = {
+    "score": lambda: _helpers("hgb.tree", _types(split.plain_score)),
+    "add_cells": lambda: _helpers("hgb.rows", _types(fill.add_wide_cells)),
+    "term": lambda: _helpers("hgb.metrics", [Vector, Vector, float, Vector]),
+    "formula": lambda: [loss.formula for loss in LOSSES.values() if hasattr(loss, "formula")],
+}
+
+
+def _modules() -> list[Any]:
+    """Those that define a task. The others may need libraries that are not installed."""
+    modules = []
+    for found in pkgutil.walk_packages(hgb.__path__, "hgb.", onerror=lambda _: None):
+        spec: Any = found.module_finder.find_spec(found.name, None)
+        if "\n@task\n" in spec.loader.get_source(found.name):
+            modules.append(importlib.import_module(found.name))
+    return modules
+
+
+def every_task() -> list[Task]:
+    tasks = []
+    for task in dict.fromkeys(item for module in _modules() for item in vars(module).values() if type(item) is Task):
+        variants = [task]
+        for name in list(inspect.signature(task.function).parameters)[len(task.helpers) : -3]:
+            variants = [task.using(*known.helpers, helper) for known in variants for helper in CHOICES[name]()]
+        tasks += variants
+    return list(dict.fromkeys(tasks))
+
+
+def warm_up() -> int:
+    """Fill the disk cache, and return the number of kernels."""
+    cache.directory().mkdir(parents=True, exist_ok=True)
+    check_writable(cache.directory() / "kernel")
+    tasks = every_task()
+    with Bar("Compiling", len(tasks), None) as bar:
+        for done, task in enumerate(tasks, 1):
+            _ = task.address
+            bar.update(done)
+    return len(tasks)

@@ -44,7 +44,8 @@ class Definition(NamedTuple):
     prepare: Callable[[Case], Measure]
     kinds: frozenset[str]  # of problem, as `Loss.kind` names them
     higher_is_better: bool
-    reads: str  # "values" as predicted, "scores" (log odds for a classifier), or "decisions" made from scores
+    # "values" as predicted, "scores" (log odds for a classifier), "decisions" from scores, or the "order" of either
+    reads: str
     option: Values | None
     single: bool  # whether it needs one score a row
 

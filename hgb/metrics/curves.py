@@ -7,7 +7,7 @@ import numpy as np
 from hgb.errors import InputError
 from hgb.metrics.base import Case, Measure, metric
 from hgb.runtime.kernel import helper, task
-from hgb.runtime.ops import bits, count_bits, load, minimum, where
+from hgb.runtime.ops import bits, count_bits, load, minimum, reinterpret, shift_right, where
 from hgb.runtime.struct import Floats, Ints, Struct
 
 _STRIDE = 8
@@ -18,21 +18,31 @@ class Side(Struct):
     """The positive or the negative rows, in order of score."""
 
     rows: Ints
+    weight: Floats  # empty if all are 1
     given: Floats
+    keys: Ints
+    place_mask: int
     scores: Floats  # padded with NaN, which no comparison passes
     before: Floats  # the weight before each place
 
     def __init__(self, rows: np.ndarray, weight: np.ndarray | None) -> None:
         super().__init__(rows=rows, scores=np.full(len(rows) + _STRIDE, np.nan), before=np.arange(len(rows) + 1.0))
-        self._own = self.scores[: len(rows)]
-        self._weight = None if weight is None else weight[rows]
+        self._own, self._weighted = self.scores[: len(rows)], weight is not None
+        if weight is not None:
+            self.weight, self.keys = weight[rows], np.zeros(len(rows), np.int64)
+            self.place_mask = (1 << len(rows).bit_length()) - 1
 
     def sort(self, scores: np.ndarray) -> None:
         self.given = scores
         _gather(self)
-        if self._weight is not None:
-            np.cumsum(self._weight[self._own.argsort()], out=self.before[1:])
-        self._own.sort()
+        if not self._weighted:
+            self._own.sort()
+            return
+        # Sorting numbers that end in their place is several times faster than argsort.
+        self.keys.sort()
+        if not _follow_keys(self):
+            self.keys[...] = scores[self.rows].argsort()
+            _follow_keys(self)
 
 
 class Curve(Struct):
@@ -45,6 +55,31 @@ class Curve(Struct):
 def _gather(side: Side, _: int, __: int) -> None:
     for at in range(len(side.rows)):
         side.scores[at] = side.given[side.rows[at]]
+    for at in range(len(side.keys)):
+        raw = reinterpret(side.scores[at], np.int64)
+        side.keys[at] = (raw ^ shift_right(raw >> 63, 1)) & ~side.place_mask | at
+
+
+@task
+def _follow_keys(side: Side, _: int, __: int) -> bool:
+    """Lay out scores and weights in the keys' order. Gives up if too many scores differ only in the lost bits."""
+    scores, weights, moves = side.scores, side.before[1:], 0
+    for at in range(len(side.keys)):
+        place = side.keys[at] & side.place_mask
+        scores[at], weights[at] = side.given[side.rows[place]], side.weight[place]
+    for first in range(len(side.keys)):
+        at = first
+        while at and scores[at - 1] > scores[at]:
+            scores[at - 1], scores[at] = scores[at], scores[at - 1]
+            weights[at - 1], weights[at] = weights[at], weights[at - 1]
+            at, moves = at - 1, moves + 1
+        if moves > len(side.keys):
+            return False
+    total = 0.0
+    for at in range(len(weights)):
+        total += weights[at]
+        weights[at] = total
+    return True
 
 
 @helper
@@ -96,7 +131,6 @@ def _mean_area(case: Case, find_area: Callable[[Curve], int]) -> Measure:
         raise InputError(f"metric={case.name!r} needs two classes, but the {len(y):,} rows to measure have one.")
 
     def measure(scores: np.ndarray) -> float:
-        scores = case.loss.predict(scores.T).T if case.multiclass else scores
         for output, curve in curves.items():
             own = np.ascontiguousarray(scores[output], np.float64).reshape(len(y))
             curve.positives.sort(own)
@@ -107,11 +141,11 @@ def _mean_area(case: Case, find_area: Callable[[Curve], int]) -> Measure:
     return measure
 
 
-@metric(_KINDS, higher=True, reads="scores")
+@metric(_KINDS, higher=True, reads="order")
 def auc(case: Case) -> Measure:
     return _mean_area(case, _roc_area)
 
 
-@metric(_KINDS, higher=True, reads="scores")
+@metric(_KINDS, higher=True, reads="order")
 def average_precision(case: Case) -> Measure:
     return _mean_area(case, _precision_area)

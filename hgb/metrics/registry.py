@@ -48,7 +48,8 @@ class Metric:
     def bind(self, labels: Labels, team: Team) -> Measure:
         """Do once whatever depends on the labels alone. The result measures (outputs, rows) raw scores."""
         measure, loss = self._measure(labels, team), self.loss
-        if self.reads == "values" or loss.kind(self.outputs) == "regression":
+        kind = loss.kind(self.outputs)
+        if self.reads == "values" or kind == "regression" or (self.reads, kind) == ("order", "multiclass"):
             return lambda scores: measure(self._by_output(loss.predict(scores.T)))
         return measure if loss.logit_scale == 1 else lambda scores: measure(scores * loss.logit_scale)
 
@@ -63,9 +64,9 @@ class Metric:
             raise InputError("An objective that is a function has no metric of finished predictions. Pass `metric`.")
         if values.shape != (self.outputs, len(labels.y)):
             raise InputError(f"Predictions of shape {predictions.shape} do not match {len(labels.y):,} targets.")
-        if self.reads != "values" and kind in ("multiclass", "survival"):
+        if self.reads == "scores" and kind in ("multiclass", "survival"):
             values = _log(values)
-        elif self.reads != "values" and self.loss.classifies:
+        elif self.reads in ("scores", "decisions") and self.loss.classifies:
             values = values - threshold if self.needs_threshold else _log(values) - _log(1 - values)
         return self._measure(labels, Team(1))(values)
 

@@ -60,7 +60,7 @@ def _compare(job: Comparisons, _: int, __: int) -> None:
     job.agreed = agreed / 2
 
 
-@metric("survival", higher=True, reads="scores")
+@metric("survival", higher=True, reads="order")
 def concordance(case: Case) -> Measure:
     """Harrell's C: the share of comparable pairs in which the earlier event has the higher score."""
     rows = np.lexsort((case.labels.y[:, 1], -case.labels.y[:, 0]))

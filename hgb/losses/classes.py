@@ -46,9 +46,14 @@ def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return job.firsts[: _number(job)], job.codes
 
 
+def _narrowed(y: np.ndarray) -> np.ndarray:
+    """Long doubles fit neither a key nor the model file."""
+    return y.astype(np.float64) if y.itemsize > 8 else y
+
+
 def _spellings(y: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """The first row of each distinct value, and each row's place among these; None if they are far too many."""
-    is_text = y.dtype.kind == "O"
+    y, is_text = _narrowed(y), y.dtype.kind == "O"
     # Rows with the same text usually share one object, so their addresses are enough.
     firsts, codes = _numbered(np.frombuffer(y.tobytes(), np.intp) if is_text else y.view(f"i{y.itemsize}"))
     if is_text and len(firsts) == 2 * MOST_CLASSES and len(set(y[firsts].tolist())) <= MOST_CLASSES:
@@ -62,7 +67,7 @@ def distinct(y: np.ndarray) -> np.ndarray | None:
     found = _spellings(y)
     if found is None:
         return None
-    labels = np.sort(y[found[0]])
+    labels = np.sort(_narrowed(y[found[0]]))
     places = {level(label): place for place, label in reversed(list(enumerate(labels.tolist())))}
     return labels[sorted(places.values())] if len(places) <= MOST_CLASSES else None
 

@@ -119,6 +119,8 @@ class LogLoss(ClassLoss):
     def suited_to(self, targets: Targets) -> "LogLoss":
         y = targets.y
         if y.ndim == 2:
+            if (y == y[0]).all():
+                raise InputError(f"The target has one class: it is {y[0].tolist()} in all {len(y):,} rows from row 0.")
             return LogLoss("multilabel")
         is_soft = y.dtype.kind == "f" and y.min() >= 0 and y.max() <= 1 and ((y > 0) & (y < 1)).any()
         return LogLoss("soft" if is_soft else "classes")

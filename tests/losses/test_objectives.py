@@ -208,6 +208,7 @@ def test_soft_labels_and_label_columns_give_probabilities():
     [
         np.array(["名前", "b"]), np.array([False, True]), np.array([-3, 2], np.int8), np.array([0.25, 0.5], np.float16),
         np.array([2**63 + 1, 2**63 + 2], np.uint64), np.array([1.5, 7], np.float32), np.array([1, 2], object),
+        np.array([1, 3], np.longdouble),
     ],
 )  # fmt: skip
 def test_labels_of_any_type_come_back(pair, tmp_path):
@@ -245,6 +246,7 @@ def spoiled(y, value):
         ({"objective": "reg:absoluteerror"}, NOISY[:N], "Did you mean 'absolute_error'"),
         ({"objective": "huber"}, np.array(["a", "b"] * (N // 2)), "needs numbers"),
         ({"objective": "auto"}, np.full(N, 0.3), "one class"),
+        ({"objective": "auto"}, np.zeros((N, 2)), "one class"),
         ({"objective": "auto"}, GRADES[:N], "'log_loss'.*'squared_error'"),
         ({"objective": lambda y, s: s - y}, NOISY[:N], r"return \(gradient, hessian\)"),
         ({"objective": lambda y, s: ((s - y)[:, None], 1)}, NOISY[:N], r"shape \(1000,\)"),

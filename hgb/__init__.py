@@ -1,9 +1,23 @@
 """Fast, accurate histogram gradient boosting."""
 
-from hgb.booster import Booster, load
+import importlib
+from typing import Any
+
+from hgb.booster import Booster, import_model, load
 from hgb.data.dataset import Dataset
 from hgb.data.sources import read_table
 from hgb.errors import InputError, ModelFileError
 
 __version__ = "0.1.0"
-__all__ = ["Booster", "Dataset", "InputError", "ModelFileError", "load", "read_table"]
+__all__ = ["Booster", "Dataset", "InputError", "ModelFileError", "import_model", "load", "read_table"]
+
+_LAZY_MODULES = ("estimators", "plot")
+_LAZY_FUNCTIONS = {"bias_variance": "hgb.experiments.bias_variance"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_FUNCTIONS:
+        return getattr(importlib.import_module(_LAZY_FUNCTIONS[name]), name)
+    if name not in _LAZY_MODULES:
+        raise AttributeError(f"module 'hgb' has no attribute {name!r}")
+    return importlib.import_module(f"hgb.{name}")

@@ -3,23 +3,31 @@
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from hgb.data import imported  # noqa: F401 (model files may hold its features)
+from hgb.data.arrays import is_sparse
 from hgb.data.dataset import read_options
+from hgb.data.table import Table
 from hgb.errors import InputError
+from hgb.explain import dependence, held_out, intervals
+from hgb.explain.summary import Summary, summarise
+from hgb.metrics.registry import Metric
 from hgb.model import store
 from hgb.model.frame import trees_to_frame
 from hgb.model.importance import TREE_KINDS, tree_importance
 from hgb.model.model import Model
+from hgb.model.shap import Explainer
 from hgb.params import check_parameters, suggestion, whole
+from hgb.runtime.files import replacing
 from hgb.training import notes
 from hgb.training.control import Progress
 from hgb.training.fit import fit
 from hgb.training.inputs import as_dataset, blocks_for_model, read_eval_sets, read_for_model
-from hgb.training.problem import pose
+from hgb.training.problem import Rows, pose
 
 
 class NotFittedError(InputError, AttributeError):
@@ -39,6 +47,25 @@ class Booster:
         booster = cls(**notes.given_parameters(model))
         booster._fitted = model
         return booster
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any], like: str, **own: Any) -> Self:
+        """Translate the parameters of "lightgbm", "xgboost" or "catboost". A warning names those left out.
+
+        `own` are hgb's parameters, which win over the translated ones.
+        """
+        from hgb.interop.parameters import translate
+
+        translated, left_out = translate(params, like, own)
+        booster = cls(**translated)
+        if left_out:
+            lines = "".join(f"\n  {name}: {reason}" for name, reason in left_out.items())
+            warnings.warn(f"These {like} parameters were not translated:{lines}", stacklevel=2)
+        return booster
+
+    @property
+    def _n_jobs(self) -> int | None:
+        return self._params.get("n_jobs")
 
     @property
     def _model(self) -> Model:
@@ -95,18 +122,38 @@ class Booster:
             raise InputError(f"rounds must be {allowed.words}; got {rounds!r}.")
         return rounds
 
+    def _readable(self, data: Any) -> Any:
+        if self._model.notes.get("imported_from") == "xgboost" and is_sparse(data):
+            raise InputError(
+                "XGBoost takes an absent entry of a sparse matrix for missing, and hgb takes it for 0. "
+                "Pass a dense array with NaN in those places."
+            )
+        return data
+
+    def _read(self, data: Any, offset: Any) -> tuple[Table, np.ndarray | None]:
+        return read_for_model(self._model, self._readable(data), offset, self._options)
+
+    def _table(self, data: Any) -> Table:
+        """For uses that an offset does not change."""
+        return read_for_model(self._model.without_offset, self._readable(data), None, self._options)[0]
+
+    def _held_out(self, data: Any, y: Any, **roles: Any) -> Rows:
+        given = held_out.arguments(data, y, roles)
+        self._readable(given["data"])
+        return held_out.read(self._model, given, self._options)
+
     def _scores(self, data: Any, offset: Any, rounds: int | None) -> np.ndarray:
-        model, n_jobs = self._model, self._params.get("n_jobs")
+        model, n_jobs = self._model, self._n_jobs
         rounds = None if rounds is None else self._rounds(rounds)
         if type(data) is np.ndarray:
             return model.scores(*read_for_model(model, data, offset, self._options), rounds, n_jobs)
-        blocks = blocks_for_model(model, data, offset, self._options)
+        blocks = blocks_for_model(model, self._readable(data), offset, self._options)
         parts = [model.scores(table, offsets, rounds, n_jobs) for table, offsets, _ in blocks]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _staged(self, finish: Callable[[np.ndarray], np.ndarray], data: Any, offset: Any) -> Iterator[np.ndarray]:
-        table, offsets = read_for_model(self._model, data, offset, self._options)
-        return map(finish, self._model.staged_scores(table, offsets, self._params.get("n_jobs")))
+        table, offsets = self._read(data, offset)
+        return map(finish, self._model.staged_scores(table, offsets, self._n_jobs))
 
     def predict(self, data: Any, *, offset: Any = None, rounds: int | None = None) -> np.ndarray:
         """Values, or class labels. `rounds` uses only the first so many."""
@@ -132,16 +179,73 @@ class Booster:
     def apply(self, data: Any, *, rounds: int | None = None) -> np.ndarray:
         """(rows, trees): the leaf that each row reaches, as numbered in the `leaf` column of `trees_to_frame`."""
         model = self._model
-        table, _ = read_for_model(model.without_offset, data, None, self._options)
-        return model.predictor.leaf_numbers(table, model.trees_of(self._rounds(rounds)), self._params.get("n_jobs"))
+        return model.predictor.leaf_numbers(self._table(data), model.trees_of(self._rounds(rounds)), self._n_jobs)
 
-    def importance(self, kind: str = "gain") -> Any:
-        """A pandas Series by input column, in the columns' order."""
+    def shap_values(self, data: Any) -> np.ndarray:
+        """(rows, columns), or (rows, columns, outputs).
+
+        With `expected_value_`, and the offset if there is one, they add up to the raw score.
+        """
+        return _flat(Explainer(self._model).values(self._table(data), self._n_jobs))
+
+    def shap_interaction_values(self, data: Any) -> np.ndarray:
+        """(rows, columns, columns), or with outputs last. Summed over either axis of columns they are `shap_values`."""
+        return _flat(Explainer(self._model).interactions(self._table(data), self._n_jobs))
+
+    def importance(self, kind: str = "gain", data: Any = None, y: Any = None, **options: Any) -> Any:
+        """A pandas Series by input column, in the columns' order.
+
+        "gain", "split" and "cover" take no data. "shap" takes `data`. "permutation" takes what `evaluate` does, and
+        `repeats`.
+        """
         import pandas as pd
 
-        if kind not in TREE_KINDS:
-            raise InputError(f"There is no importance {kind!r}. {suggestion(str(kind), TREE_KINDS)}")
-        return pd.Series(tree_importance(self._model, kind), self._model.schema.names, name=kind)
+        model, kinds = self._model, (*TREE_KINDS, "shap", "permutation")
+        if kind not in kinds:
+            raise InputError(f"There is no importance {kind!r}. {suggestion(str(kind), kinds)}")
+        given = [name for name, value in {"data": data, "y": y, **options}.items() if value is not None]
+        if kind not in TREE_KINDS and data is None:
+            raise InputError(f"importance({kind!r}) needs `data`.")
+        if unused := [name for name in given if kind in TREE_KINDS or (kind == "shap" and name != "data")]:
+            raise InputError(f"`{unused[0]}` cannot take effect on importance({kind!r}).")
+        if kind == "permutation":
+            repeats, wanted = options.pop("repeats", 5), options.pop("metric", None)
+            metric, *others = self._metrics(wanted)
+            if others and wanted is not None:
+                raise InputError("Permutation importance takes one metric.")
+            rows, seed = self._held_out(data, y, **options), self._params.get("random_state", 0)
+            values = held_out.permutation_importance(model, rows, metric, repeats, seed, self._n_jobs)
+        elif kind == "shap":
+            values = Explainer(model).importance(self._table(data[0] if type(data) is tuple else data), self._n_jobs)
+        else:
+            values = tree_importance(model, kind)
+        return pd.Series(values, model.schema.names, name=kind)
+
+    def _metrics(self, wanted: Any) -> list[Metric]:
+        return held_out.metrics(self._model, self._params.get("metric") if wanted is None else wanted)
+
+    def evaluate(self, data: Any, y: Any = None, *, metric: Any = None, **roles: Any) -> dict[str, float]:
+        """Each metric's value. `roles` are `target`, `sample_weight`, `group` and `offset`, as for `fit`."""
+        return held_out.evaluate(self._model, self._held_out(data, y, **roles), self._metrics(metric), self._n_jobs)
+
+    def partial_dependence(
+        self, data: Any, columns: Any, *, grid: Any = 30, raw: bool = False, offset: Any = None
+    ) -> Any:
+        """A pandas frame of the mean prediction with one or two columns set to each value of a grid.
+
+        `grid` is a number of values to take from the data, or the values; for two columns, also a pair of these.
+        """
+        return dependence.partial_dependence(self._model, *self._read(data, offset), columns, grid, raw, self._n_jobs)
+
+    def predict_interval(self, data: Any, calibration: Any, *, coverage: float = 0.9, offset: Any = None) -> np.ndarray:
+        """(rows, 2) conformal bounds. `calibration` is rows that training did not see, given like an `eval_set`."""
+        model = self._model
+        margin = intervals.margin(model, self._held_out(calibration, None), coverage, self._n_jobs)
+        return intervals.widened(model, self._scores(data, offset, None), margin)
+
+    def summary(self) -> Summary:
+        """A description that prints as text, and shows as a table in a notebook."""
+        return summarise(self._model)
 
     def trees_to_frame(self) -> Any:
         """A pandas frame with one row for each node."""
@@ -149,6 +253,33 @@ class Booster:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         store.save(self._model, path)
+
+    def export(self, path: str | os.PathLike[str], format: str, *, transformed: bool = False) -> None:
+        """Write the model as "xgboost" JSON or as "onnx".
+
+        With `transformed`, the written model takes `transform(data)`, which lets it hold any encoding.
+        """
+        from hgb.interop import write_onnx, write_xgboost
+        from hgb.interop.exporting import Export
+
+        writers = {"xgboost": write_xgboost.write, "onnx": write_onnx.write}
+        if not isinstance(format, str) or format not in writers:
+            raise InputError(f"There is no format {format!r}. {suggestion(str(format), writers)}")
+        content = writers[format](Export(self._model, transformed))
+        with replacing(path) as file:
+            file.write(content)
+
+    def transform(self, data: Any) -> np.ndarray:
+        """The float32 matrix that a model exported with `transformed=True` takes in place of `data`."""
+        from hgb.interop.exporting import transform
+
+        return transform(self._model, self._table(data), self._n_jobs)
+
+    @property
+    def expected_value_(self) -> Any:
+        """The raw score when no column is known: a number, or one for each output. It leaves an offset out."""
+        expected = Explainer(self._model).expected_value
+        return float(expected[0]) if len(expected) == 1 else expected
 
     @property
     def classes_(self) -> np.ndarray:
@@ -201,9 +332,19 @@ class Booster:
 
 
 def _flat(scores: np.ndarray) -> np.ndarray:
-    return scores[:, 0] if scores.shape[1] == 1 else scores
+    return scores[..., 0] if scores.shape[-1] == 1 else scores
 
 
 def load(path: str | os.PathLike[str]) -> Booster:
     """Open a model that `Booster.save` wrote."""
     return Booster._holding(store.load(path))
+
+
+def import_model(path: str | os.PathLike[str], *, columns: Any = None, categories: Any = None) -> Booster:
+    """Open XGBoost's JSON or LightGBM's text model.
+
+    `columns` replaces the file's column names. `categories` maps a column to its levels in the order of their codes.
+    """
+    from hgb.interop import importing
+
+    return Booster._holding(importing.import_model(path, columns, categories))

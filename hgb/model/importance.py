@@ -14,16 +14,18 @@ def split_nodes(trees: Trees) -> np.ndarray:
     return np.repeat(roots, trees.headers["splits"]) + trees.splits["node"]
 
 
-def covers(trees: Trees) -> np.ndarray:
+def covers(nodes: np.ndarray) -> np.ndarray:
     """Each node's training rows. XGBoost's files have no counts, so there the hessian stands in."""
-    return np.ascontiguousarray(trees.nodes["count" if trees.nodes["count"].any() else "hessian"])
+    return np.where(nodes["count"] > 0, nodes["count"], nodes["hessian"])
 
 
 def tree_importance(model: Model, kind: str) -> np.ndarray:
     """The total gain, number or cover of each column's splits. A feature of several columns is shared equally."""
     trees = model.trees
     weights = (
-        None if kind == "split" else (trees.nodes["gain"] if kind == "gain" else covers(trees))[split_nodes(trees)]
+        None
+        if kind == "split"
+        else (trees.nodes["gain"] if kind == "gain" else covers(trees.nodes))[split_nodes(trees)]
     )
     totals = np.zeros(len(model.schema.columns))
     by_feature = np.bincount(trees.splits["feature"], weights, len(model.features))

@@ -1,0 +1,82 @@
+"""A model in a few lines, for a terminal or a notebook."""
+
+import html
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from hgb.explain.columns import printable, used_columns
+from hgb.model.importance import tree_importance
+from hgb.model.model import Model
+from hgb.training import notes
+
+_SHOWN = 10
+_BAR = 30
+
+
+def bars(values: dict[str, float], form: str) -> list[str]:
+    """A line for each name, with its value and a bar."""
+    from rich.cells import cell_len
+
+    names, figures = [printable(name) for name in values], [format(value, form) for value in values.values()]
+    widest, longest = max(map(cell_len, names), default=0), max(map(len, figures), default=0)
+    scale = _BAR / max([*values.values(), 1e-300])
+    return [
+        f"{name}{' ' * (widest - cell_len(name))}  {figure:>{longest}}  {'#' * round(value * scale)}".rstrip()
+        for name, figure, value in zip(names, figures, values.values(), strict=True)
+    ]
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    facts: dict[str, str]
+    gain_shares: dict[str, float]  # of the columns with the most
+
+    def __repr__(self) -> str:
+        lines = [f"{title:<10} {printable(text, 200)}" for title, text in self.facts.items()]
+        return "\n".join(
+            [*lines, "", "Share of the gain", *bars(self.gain_shares, ".1%")] if self.gain_shares else lines
+        )
+
+    def _repr_html_(self) -> str:
+        def row(title: str, cell: str) -> str:
+            return f'<tr><th>{_escaped(title)}</th><td style="text-align:left">{cell}</td></tr>'
+
+        bar = '<span style="display:inline-block;background:#2a78b5;height:0.8em;width:{:.1f}em"></span> {:.1%}'
+        facts = "".join(row(title, _escaped(text)) for title, text in self.facts.items())
+        shares = "".join(row(name, bar.format(20 * share, share)) for name, share in self.gain_shares.items())
+        tables = f"<table>{facts}</table>" + f"<table><caption>Share of the gain</caption>{shares}</table>" * bool(
+            shares
+        )
+        return f'<div class="tex2jax_ignore mathjax_ignore">{tables}</div>'  # or $ in a name would start a formula
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text, 200))
+
+
+def _several(names: list[str]) -> str:
+    return ", ".join(map(printable, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+
+
+def summarise(model: Model) -> Summary:
+    trees, columns = model.trees, model.schema.columns
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(spec.kind for spec in columns).items())
+    leaves = len(trees.leaves) / max(len(trees), 1)
+    facts = {
+        "Objective": model.loss.name,
+        "Target": _several(model.target_names or []),
+        "Classes": _several([] if model.classes is None else [str(label) for label in model.classes.tolist()]),
+        "Columns": f"{len(columns):,} ({kinds}), of which the trees use {len(used_columns(model)):,}",
+        "Trees": f"{len(trees):,} in {model.rounds:,} rounds, with {leaves:.0f} leaves on average",
+        "Imported": str(model.notes.get("imported_from", "")),
+        "Stopped by": str(model.notes.get("stopped") or ""),
+    }
+    for name, curves in notes.history(model).items():
+        reached = {metric: curve[min(model.rounds, len(curve)) - 1] for metric, curve in curves.items() if curve}
+        facts[printable(name)] = ", ".join(f"{metric} {value:.5g}" for metric, value in reached.items())
+    gains = tree_importance(model, "gain")
+    top = [index for index in np.argsort(-gains, kind="stable")[:_SHOWN].tolist() if gains[index] > 0]
+    shares = {columns[index].name: float(gains[index] / gains.sum()) for index in top}
+    return Summary({title: text for title, text in facts.items() if text}, shares)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hgb.data.targets import Targets
 from hgb.errors import InputError
-from hgb.losses import classification, ranking, regression, survival  # noqa: F401 (they register their losses)
+from hgb.losses import classification, combining, ranking, regression, survival  # noqa: F401 (they register their losses)
 from hgb.losses.base import LOSSES, Loss
 from hgb.losses.classes import distinct
 from hgb.losses.custom import Custom
@@ -33,9 +33,7 @@ def choose_loss(params: dict[str, Any], targets: Targets) -> Loss:
             raise InputError(f"{parameter} cannot take effect with objective={name!r}. It needs objective={owner!r}.")
     if name == Custom.name:
         if not callable(objective):
-            raise InputError(
-                "Pass your own objective as a function, also to resume: a model does not keep it."
-            )
+            raise InputError("Pass your own objective as a function, also to resume: a model does not keep it.")
         return Custom(objective)
     own = {item.name: params[item.name] for item in fields(LOSSES[name]) if item.name in params}
     is_settled = own.keys() - OWNERS or (objective == "auto" and targets.y.ndim == 1)

@@ -76,7 +76,7 @@ def _step(splits: Splits, sets: Bytes2, bins: Bytes2, row: int, index: int) -> i
 
 
 @helper
-def _walk(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s, walking: Int32s) -> None:
+def walk(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s, walking: Int32s) -> None:
     """Move all rows down a level at a time, so that their waits for memory overlap."""
     for row in range(count):
         labels[row], walking[row] = 0, row
@@ -106,7 +106,7 @@ def _predict_block(job: _Prediction, block: int, thread: int) -> None:
         elif count > _FEW_ROWS and len(splits) <= _REPLAY_SPLITS:
             _replay(splits, sets, bins, count, labels)
         else:
-            _walk(splits, sets, bins, count, labels, job.walking[thread])
+            walk(splits, sets, bins, count, labels, job.walking[thread])
         values = trees.leaves[first + tree :]
         if len(job.leaves):
             for row in range(count):

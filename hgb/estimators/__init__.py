@@ -1,0 +1,25 @@
+"""scikit-learn estimators on hgb's trees. docs/estimators.md describes them."""
+
+import importlib.util
+
+if importlib.util.find_spec("sklearn") is None:
+    raise ImportError("hgb.estimators needs scikit-learn: pip install 'hgb[sklearn]'")
+
+from hgb.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from hgb.estimators.bagging import BaggingClassifier, BaggingRegressor
+from hgb.estimators.forest import RandomForestClassifier, RandomForestRegressor
+from hgb.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from hgb.estimators.native import HGBClassifier, HGBRegressor
+
+__all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
+    "BaggingClassifier",
+    "BaggingRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
+    "HGBClassifier",
+    "HGBRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+]

@@ -1,0 +1,134 @@
+"""Bagging, pasting, random subspaces and random patches. Members other than trees are left to scikit-learn."""
+
+import numbers
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import ensemble
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils import get_tags
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from hgb.errors import InputError
+from hgb.estimators.averaging import Averaging, total_weight
+from hgb.estimators.base import Classifier
+from hgb.estimators.trees import lesson_for, own_tree_parameters
+from hgb.rows.bag import Urn
+from hgb.training.forest import Bags
+
+_COPIED = "n_features_in_ feature_names_in_ classes_ n_classes_ oob_score_ oob_decision_function_ oob_prediction_"
+
+
+class Voter(ClassifierMixin, BaseEstimator):
+    """A classifier without its probabilities, which makes scikit-learn's bagging count votes."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.estimator_ = clone(self.estimator).fit(X, y)
+        self.classes_ = self.estimator_.classes_
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.estimator_.predict(X)
+
+
+@dataclass(repr=False, eq=False)
+class _Bagging(Averaging):
+    _default: ClassVar[Any]
+    estimator: Any = None
+    n_estimators: int = 10
+    _: KW_ONLY
+    max_samples: float | None = None
+    max_features: float = 1.0
+    bootstrap: bool = True
+    bootstrap_features: bool = False
+    oob_score: bool = False
+    warm_start: bool = False
+    n_jobs: int | None = None
+    random_state: Any = None
+    verbose: int = 0
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._check_parameters()
+        tree, hard = own_tree_parameters(self, self._default()), getattr(self, "voting", None) == "hard"
+        if tree is None:
+            self._fit_peer(X, y, sample_weight, hard)
+        else:
+            dataset, classes, earlier = self._read(X, y, sample_weight)
+            columns, wanted = len(dataset.schema.columns), self.max_features
+            drawn = int(wanted) if isinstance(wanted, numbers.Integral) else max(1, int(wanted * columns))
+            if drawn > columns:
+                raise InputError(f"max_features={wanted} is more than the {columns} columns there are.")
+            features, centre = drawn * len(dataset.features) // columns, earlier.base_score if earlier else None
+            lesson = lesson_for(tree, dataset, classes, features=features, centre=centre)
+            rows = self._urn(dataset.rows, dataset.targets.weight, total_weight(sample_weight, dataset))
+            every_row = not rows.replace and rows.draws == rows.rows  # drawing them all would ignore the weights
+            weights = np.ones(rows.rows) if rows.chances is None else rows.chances
+            bags = Bags(weights if every_row else rows, Urn(columns, drawn, self.bootstrap_features))
+            self._grow(lesson, bags, earlier, hard=hard)
+        self.estimator_ = self._default() if self.estimator is None else self.estimator
+        return self
+
+    def _fit_peer(self, X: Any, y: Any, sample_weight: Any, hard: bool) -> None:
+        peer = getattr(self, "bagging_", None) if self.warm_start else None
+        params = {name: value for name, value in self.get_params(deep=False).items() if name != "voting"}
+        params["estimator"] = Voter(self.estimator) if hard else self.estimator
+        peer = (self._peer() if peer is None else peer).set_params(**params).fit(X, y, sample_weight=sample_weight)
+        self._forget()
+        self.bagging_ = peer
+        vars(self).update({name: getattr(peer, name) for name in _COPIED.split() if hasattr(peer, name)})
+
+    @property
+    def estimators_(self) -> list[Any]:
+        return self.bagging_.estimators_ if hasattr(self, "bagging_") else super().estimators_
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        return self.bagging_.estimators_samples_ if hasattr(self, "bagging_") else super().estimators_samples_
+
+    @property
+    def estimators_features_(self) -> list[Any]:
+        if hasattr(self, "bagging_"):
+            return self.bagging_.estimators_features_
+        return [bags.column_list(seed) for _, (bags, seed, _) in zip(self.estimators_, self._draws, strict=True)]
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.bagging_.predict(X) if hasattr(self, "bagging_") else super().predict(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if hasattr(self.estimator, "__sklearn_tags__") and type(self.estimator) is not self._default:
+            tags.input_tags = get_tags(self._peer(self.estimator)).input_tags
+        return tags
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class BaggingClassifier(Classifier, _Bagging):
+    """scikit-learn's BaggingClassifier, with its parameters. `voting="hard"` counts votes instead of averaging."""
+
+    _peer, _default = ensemble.BaggingClassifier, DecisionTreeClassifier
+    _own_constraints: ClassVar = {"voting": [StrOptions({"soft", "hard"})]}
+    voting: str = "soft"
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        if hasattr(self, "bagging_"):
+            return self.bagging_.predict_proba(X)
+        return self._model.probabilities(self._scores(X))
+
+    @available_if(lambda self: self.voting == "soft" and hasattr(self.estimator, "decision_function"))
+    def decision_function(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.bagging_.decision_function(X)
+
+
+@dataclass(repr=False, eq=False)
+class BaggingRegressor(RegressorMixin, _Bagging):
+    """scikit-learn's BaggingRegressor, with its parameters."""
+
+    _peer, _default = ensemble.BaggingRegressor, DecisionTreeRegressor

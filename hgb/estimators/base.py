@@ -1,0 +1,100 @@
+"""What the ten estimators share."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import validate_parameter_constraints
+from sklearn.utils.validation import check_is_fitted
+
+from hgb.booster import Booster
+from hgb.data.table import Table
+from hgb.errors import InputError
+from hgb.estimators.inputs import as_input_errors, checked_data
+from hgb.model.model import Model
+
+
+class Estimator(BaseEstimator):
+    """Subclasses are dataclasses whose fields are their parameters. `booster_` holds the fitted trees."""
+
+    _peer: ClassVar[Any]  # scikit-learn's class of the same name, whose rules for parameters apply
+    _own_constraints: ClassVar[dict[str, list[Any]]] = {}
+
+    def _check_parameters(self) -> None:
+        constraints = self._peer._parameter_constraints | self._own_constraints
+        with as_input_errors():
+            validate_parameter_constraints(constraints, vars(self), type(self).__name__)
+
+    def _refuse_unless(self, **defaults: Any) -> None:
+        for name, default in defaults.items():
+            if getattr(self, name) != default:
+                raise InputError(f"{type(self).__name__} cannot honour {name}={getattr(self, name)!r} here.")
+
+    def _seeds(self, count: int) -> list[int]:
+        """Asking for more gives the same ones first."""
+        return check_random_state(self.random_state).randint(2**31 - 1, size=count).tolist()
+
+    def _forget(self) -> None:
+        """Drop what an earlier fit left, which this one might not replace."""
+        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+            delattr(self, name)
+
+    def _keep(self, booster: Booster) -> None:
+        self.booster_, schema = booster, booster._model.schema
+        self.n_features_in_ = schema.array_width or len(schema.columns)
+        if schema.named:
+            self.feature_names_in_ = booster.feature_names_in_
+
+    @property
+    def _booster(self) -> Booster:
+        check_is_fitted(self)
+        if not hasattr(self, "booster_"):
+            raise InputError("This needs hgb's own trees, but `estimator` is another kind of model.")
+        return self.booster_
+
+    @property
+    def _model(self) -> Model:
+        return self._booster._model
+
+    @property
+    def _n_jobs(self) -> int | None:
+        return getattr(self, "n_jobs", None)
+
+    def _data(self, X: Any) -> Any:
+        return checked_data(self, X, self._model.schema)
+
+    def _table(self, X: Any) -> Table:
+        return self._booster._table(self._data(X))
+
+    def _scores(self, X: Any) -> np.ndarray:
+        return self._model.scores(self._table(X), n_jobs=self._n_jobs)
+
+    def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
+        return self._model.staged_scores(self._table(X), n_jobs=self._n_jobs)
+
+    def _leaves(self, X: Any) -> np.ndarray:
+        model = self._model
+        return model.predictor.leaf_numbers(self._table(X), model.trees_of(None), self._n_jobs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file that `hgb.load` opens."""
+        self._booster.save(path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+
+class Classifier(ClassifierMixin):
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        probabilities = self.predict_proba(X)
+        with np.errstate(divide="ignore"):
+            return list(map(np.log, probabilities)) if isinstance(probabilities, list) else np.log(probabilities)
+
+
+def shares(totals: np.ndarray) -> np.ndarray:
+    return totals / totals.sum() if totals.any() else totals

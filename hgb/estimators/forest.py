@@ -1,0 +1,125 @@
+"""Random forests."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn import ensemble
+from sklearn.base import RegressorMixin
+from sklearn.utils.class_weight import compute_class_weight
+
+from hgb.errors import InputError
+from hgb.estimators.averaging import Averaging, total_weight
+from hgb.estimators.base import Classifier
+from hgb.estimators.inputs import as_input_errors
+from hgb.estimators.trees import lesson_for
+from hgb.training.forest import Bags, Lesson
+
+
+@dataclass(repr=False, eq=False)
+class _RandomForest(Averaging):
+    n_estimators: int = 100
+    _: KW_ONLY
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    bootstrap: bool = True
+    oob_score: Any = False
+    n_jobs: int | None = None
+    random_state: Any = None
+    verbose: int = 0
+    warm_start: bool = False
+    ccp_alpha: float = 0.0
+    max_samples: float | None = None
+    monotonic_cst: Any = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._check_parameters()
+        self._refuse_unless(ccp_alpha=0)
+        if self.max_samples is not None and not self.bootstrap:
+            raise InputError("max_samples needs bootstrap=True.")
+        dataset, classes, earlier = self._read(X, y, sample_weight)
+        targets, centre = dataset.targets, earlier.base_score if earlier else None
+        multilabel = isinstance(self, Classifier) and targets.y.ndim == 2
+        if multilabel:
+            if not np.isin(targets.y, (0, 1)).all() or self.class_weight is not None or self.criterion != "gini":
+                raise InputError(
+                    "A y of several columns must hold 0 and 1, with criterion='gini' and no class_weight. "
+                    "Otherwise use sklearn.multioutput.MultiOutputClassifier."
+                )
+            classes, centre = None, np.zeros(targets.y.shape[1])
+        lesson = lesson_for(vars(self), dataset, classes, centre=centre)
+        weights, total = targets.weight, total_weight(sample_weight, dataset)
+        balanced = self.bootstrap and getattr(self, "class_weight", None) == "balanced_subsample"
+        if getattr(self, "class_weight", None) is not None and not balanced:
+            factors = self._class_factors(lesson)
+            weights, total = factors * (1 if weights is None else weights), total * np.average(factors, weights=weights)
+        everyone = np.ones(dataset.rows) if weights is None else weights
+        bags = Bags(self._urn(dataset.rows, weights, total) if self.bootstrap else everyone, balanced=balanced)
+        self._grow(lesson, bags, earlier, multilabel=multilabel)
+        self.n_outputs_ = targets.y[:1].size
+        if multilabel:
+            self.classes_ = [np.array([0, 1], targets.y.dtype) for _ in range(self.n_outputs_)]
+            self.n_classes_ = [2] * self.n_outputs_
+        return self
+
+    def _class_factors(self, lesson: Lesson) -> np.ndarray:
+        """By row."""
+        assert lesson.classes is not None
+        present, numbers = np.unique(lesson.y, return_inverse=True)
+        rule = "balanced" if isinstance(self.class_weight, str) else self.class_weight
+        with as_input_errors():
+            factors = compute_class_weight(
+                rule,
+                classes=lesson.classes[present],
+                y=lesson.classes[lesson.y],
+                sample_weight=lesson.dataset.targets.weight,
+            )
+        if not (np.isfinite(factors).all() and factors.min() >= 0 and factors.any()):
+            raise InputError(f"class_weight must have finite numbers from 0 up, not all 0; got {self.class_weight!r}.")
+        return factors[numbers]
+
+    def apply(self, X: Any) -> np.ndarray:
+        """(rows, trees): the leaf that each row reaches."""
+        return self._leaves(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class RandomForestClassifier(Classifier, _RandomForest):
+    """scikit-learn's RandomForestClassifier, with its parameters, on hgb's trees."""
+
+    _peer = ensemble.RandomForestClassifier
+    criterion: str = "gini"
+    max_features: Any = "sqrt"
+    class_weight: Any = None
+
+    def predict(self, X: Any) -> np.ndarray:
+        labels = super().predict(X)
+        return labels.astype(self.classes_[0].dtype) if labels.ndim == 2 else labels
+
+    def predict_proba(self, X: Any) -> Any:
+        """(rows, classes), or a list of these if y had several columns."""
+        shares = self._model.probabilities(self._scores(X))
+        return shares if self.n_outputs_ == 1 else [np.column_stack([1 - share, share]) for share in shares.T]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class RandomForestRegressor(RegressorMixin, _RandomForest):
+    """scikit-learn's RandomForestRegressor, with its parameters, on hgb's trees."""
+
+    _peer = ensemble.RandomForestRegressor
+    criterion: str = "squared_error"
+    max_features: Any = 1.0

@@ -1,0 +1,116 @@
+"""AdaBoost over any learner: SAMME for classes (Zhu et al., 2009) and AdaBoost.R2 for numbers (Drucker, 1997)."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hgb.errors import InputError
+from hgb.losses.combining import WeightedMedian, WeightedVotes
+from hgb.model.model import Model
+from hgb.model.trees import Tree, Trees
+from hgb.rows.bag import Urn
+from hgb.rows.lists import ListRows
+from hgb.training.forest import Lesson, votes
+
+# From row weights and a seed to a fitted member and its predictions for every row.
+Learner = Callable[[np.ndarray, int], tuple[Any, np.ndarray]]
+
+LOSSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "linear": lambda errors: errors,
+    "square": np.square,
+    "exponential": lambda errors: -np.expm1(-errors),
+}
+
+_LIGHTEST = np.finfo(np.float64).eps  # of the total; without a floor, weights sink to 0 and never come back
+_REDRAWS = 10  # a resample that does no better than chance may just be unlucky
+
+
+@dataclass
+class Committee:
+    members: list[Any] = field(default_factory=list)
+    says: list[float] = field(default_factory=list)
+    errors: list[float] = field(default_factory=list)
+
+    def add(self, member: Any, say: float, error: float) -> None:
+        self.members.append(member)
+        self.says.append(float(say))
+        self.errors.append(float(error))
+
+
+def tree_learner(lesson: Lesson) -> Learner:
+    rows, features = ListRows(lesson.examples, lesson.plan), lesson.features_of(None)
+
+    def learn(weights: np.ndarray, seed: int) -> tuple[Tree, np.ndarray]:
+        tree = rows.grow(weights, seed, features, lesson.outputs)
+        by_leaf = tree.leaves[:, 0] + lesson.centre if lesson.classes is None else tree.leaves.argmax(axis=1)
+        return tree, by_leaf.take(rows.leaf_numbers())
+
+    return learn
+
+
+def resampling(learn: Learner) -> Learner:
+    """The learner sees as many rows as there are, drawn by weight."""
+    return lambda weights, seed: learn(Urn(len(weights), len(weights), chances=weights).counts(seed + (1 << 32)), seed)
+
+
+def _normalised(weights: np.ndarray) -> np.ndarray:
+    weights *= 1 / weights.sum()
+    return np.maximum(weights, _LIGHTEST, out=weights)
+
+
+def samme(
+    learn: Learner, y: np.ndarray, weights: np.ndarray, seeds: Sequence[int], rate: float, classes: int, redraw: bool
+) -> Committee:
+    """A member's say is rate · ln((1 − ε) / ε · (classes − 1)), and its wrong rows gain weight by e to that."""
+    committee, weights, chance = Committee(), weights.astype(np.float64), 1 - 1 / classes
+    for seed in seeds:
+        weights = _normalised(weights)
+        for attempt in range(_REDRAWS if redraw else 1):
+            member, predicted = learn(weights, seed + (attempt << 33))
+            wrong = predicted != y
+            error = (weights * wrong).sum() / weights.sum()
+            if error < chance:
+                break
+        if error <= 0:
+            committee.add(member, 1.0, 0.0)
+            break
+        if error >= chance:
+            if not committee.members:
+                raise InputError(f"The first estimator is no better than chance (error {error:.3f}): nothing to boost.")
+            break
+        committee.add(member, rate * (math.log((1 - error) / error) + math.log(classes - 1)), error)
+        weights *= np.maximum(wrong, math.exp(-committee.says[-1]))  # shrinking the right rows cannot overflow
+    return committee
+
+
+def r2(learn: Learner, y: np.ndarray, weights: np.ndarray, seeds: Sequence[int], rate: float, loss: str) -> Committee:
+    committee, weights = Committee(), weights.astype(np.float64)
+    for seed in seeds:
+        weights = _normalised(weights)
+        member, predicted = learn(weights, seed)
+        errors = np.abs(predicted - y)
+        largest = errors.max()
+        if largest <= 1e-9 * np.ptp(y):  # no more than the rounding of a leaf's mean
+            committee.add(member, 1.0, 0.0)
+            break
+        errors = LOSSES[loss](errors * (1 / largest))
+        error = (weights * errors).sum()
+        if error >= 0.5:
+            if not committee.members:
+                committee.add(member, 1.0, error)
+            break
+        committee.add(member, rate * math.log((1 - error) / error), error)
+        weights *= np.exp((errors - errors.max()) * committee.says[-1])
+    return committee
+
+
+def committee_model(lesson: Lesson, committee: Committee) -> Model:
+    members = enumerate(zip(committee.members, committee.says, strict=True))
+    if lesson.classes is None:
+        trees = [tree._replace(output=index) for index, (tree, _) in members]
+        return lesson.model(Trees.pack(trees), WeightedMedian(committee.says), np.repeat(lesson.centre, len(trees)))
+    trees = [tree._replace(leaves=votes(tree.leaves, say), round=index) for index, (tree, say) in members]
+    return lesson.model(Trees.pack(trees), WeightedVotes(), lesson.centre)

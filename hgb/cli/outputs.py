@@ -11,6 +11,7 @@ def check_output(path: str, inputs: Iterable[str]) -> None:
     """`inputs` are paths or globs."""
     from hgb.data.files import _expand
 
+    path = os.path.expanduser(path)
     if os.path.isfile(path) and any(os.path.samefile(path, file) for given in inputs for file in _expand(given)):
         raise InputError(f"{path!r} is also an input, and would be overwritten. Choose another name for the output.")
     check_writable(path)

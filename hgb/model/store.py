@@ -65,7 +65,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    with open(path, "rb") as file:
+    with open(os.path.expanduser(path), "rb") as file:
         start = file.read(len(FORMAT.magic))  # a wrong file may be huge
         return from_bytes(start + (file.read() if start == FORMAT.magic else b""), repr(os.fspath(path)))
 

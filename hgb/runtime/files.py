@@ -10,21 +10,23 @@ from pathlib import Path
 from typing import BinaryIO
 
 
-def _refuse(code: int, path: str | os.PathLike[str]) -> OSError:
-    return OSError(code, os.strerror(code), os.fspath(path))
+def _refuse(code: int, path: str) -> OSError:
+    return OSError(code, os.strerror(code), path)
 
 
-def _check_replaceable(path: str | os.PathLike[str]) -> None:
+def _replaceable(path: str | os.PathLike[str]) -> str:
     """A rename would take the place of a read-only file, which opening it for writing would not."""
-    if os.path.isdir(os.path.realpath(path)) or os.fspath(path).endswith(("/", os.sep)):
+    path = os.path.expanduser(path)
+    if os.path.isdir(os.path.realpath(path)) or path.endswith(("/", os.sep)):
         raise _refuse(errno.EISDIR, path)
     if os.path.exists(path) and not os.access(path, os.W_OK):
         raise _refuse(errno.EACCES, path)
+    return path
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Raise now what `replacing` would raise later, and change nothing."""
-    _check_replaceable(path)
+    path = _replaceable(path)
     if os.path.isfile(path) or not os.path.exists(path):
         try:
             tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
@@ -35,7 +37,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete and on disk."""
-    _check_replaceable(path)
+    path = _replaceable(path)
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device cannot be swapped for a file
         with open(path, "wb") as stream:
             yield stream
@@ -52,7 +54,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         os.replace(draft, target)
     except OSError as error:
         if error.filename == str(draft):
-            error.filename = os.fspath(path)
+            error.filename = path
         raise
     finally:
         draft.unlink(missing_ok=True)

@@ -127,3 +127,11 @@ def test_a_full_disk_leaves_the_earlier_file_intact(path, monkeypatch):
         plain(n_estimators=1).fit(FRAME, Y).save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_tilde_is_the_home_folder_as_it_is_for_data(model, tmp_path, monkeypatch):
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
+    model.save("~/model.hgb")
+    assert os.listdir(tmp_path) == ["model.hgb"]
+    assert hgb.load("~/model.hgb").best_iteration_ == 2

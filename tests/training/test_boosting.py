@@ -130,3 +130,9 @@ def test_a_custom_loss_equal_to_a_built_in_one_gives_the_same_model():
 def test_divergence_is_an_error_and_not_a_model_of_nans():
     with pytest.raises(hgb.InputError, match="learning_rate"):
         plain(learning_rate=1e6, n_estimators=200).fit(FRAME, Y)
+
+
+@pytest.mark.parametrize("objective", ["squared_error", "absolute_error"])
+def test_a_round_whose_sample_is_empty_adds_nothing(objective):
+    model = plain(objective, n_estimators=2, subsample=1e-6).fit(FRAME, Y)
+    assert (model.predict(FRAME) == model.base_score_).all()

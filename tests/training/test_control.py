@@ -130,3 +130,14 @@ def test_progress_shows_when_asked(capsys, verbose, shown):
     plain(n_estimators=7, verbose=verbose).fit(*TRAIN, eval_set=TEST)
     printed = capsys.readouterr()
     assert ("7/7" in printed.err, "5 number columns" in printed.err, printed.out) == (shown, shown, "")
+
+
+@pytest.mark.parametrize("fraction", [1e-6, 1 - 1e-6])
+def test_too_few_rows_to_hold_any_out(fraction):
+    """Either is sound: a refusal that names the cause, or at least one row on each side."""
+    try:
+        model = plain(early_stopping_rounds=2, validation_fraction=fraction).fit(X[:4], Y[:4])
+    except hgb.InputError as error:
+        assert "validation_fraction" in str(error)
+    else:
+        assert 0 < model.trees_to_frame()["count"][0] < 4

@@ -47,7 +47,8 @@ def evaluate(
     fitted, roles = booster._model, {"sample_weight": sample_weight, "group": group, "offset": offset}
     rows = booster._held_out(data, None, target=columns(target, data, params), **roles)
     values = held_out.evaluate(fitted, rows, booster._metrics(None), booster._n_jobs)
-    for name in [] if "metric" in params else _USUAL_METRICS.get(fitted.loss.kind(len(fitted.base_score)), []):
+    loss, outputs = held_out.judged_as(fitted)
+    for name in [] if "metric" in params else _USUAL_METRICS.get(loss.kind(outputs), []):
         with contextlib.suppress(InputError):  # one that was not asked for may not apply, as AUC to a single class
             values |= {} if name in values else held_out.evaluate(fitted, rows, booster._metrics(name), booster._n_jobs)
     widest = max(map(len, values))

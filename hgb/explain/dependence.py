@@ -39,7 +39,8 @@ def partial_dependence(
         predicted = scores if raw else model.loss.predict(scores).reshape(table.rows, -1)
         means.append(predicted.mean(axis=0)[-scores.shape[1] :])
     index = pd.MultiIndex.from_product(labels, names=names) if len(names) == 2 else pd.Index(labels[0], name=names[0])
-    return pd.DataFrame(means, index, output_names(model))
+    outputs = output_names(model)  # AdaBoost makes one prediction of many scores
+    return pd.DataFrame(means, index, outputs if len(outputs) == len(means[0]) else ["prediction"])
 
 
 def _grid(table: Table, index: int, grid: Any) -> Column:

@@ -1,5 +1,6 @@
 """Measuring a model on rows whose targets are known."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,10 @@ from hgb.data.sources import read_training
 from hgb.data.table import take
 from hgb.errors import InputError
 from hgb.explain.columns import by_column, used_columns, with_columns
+from hgb.losses.base import Loss
+from hgb.losses.classification import LogLoss
+from hgb.losses.combining import Combiner
+from hgb.losses.regression import SquaredError
 from hgb.metrics.registry import Metric, choose_metrics
 from hgb.model.model import Model
 from hgb.params import suggestion, whole
@@ -34,6 +39,16 @@ def arguments(data: Any, y: Any, roles: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
+def judged_as(model: Model) -> tuple[Loss, int]:
+    """The loss and the number of outputs to measure with. A forest or AdaBoost has no loss, so it borrows one."""
+    loss, outputs = model.loss, len(model.base_score)
+    if not isinstance(loss, Combiner):
+        return loss, outputs
+    if not loss.classifies:
+        return SquaredError(), 1
+    return (LogLoss("multilabel"), outputs) if model.classes is None else (LogLoss(), 1 if outputs == 2 else outputs)
+
+
 def read(model: Model, given: dict[str, Any], options: ReadOptions) -> Rows:
     """The target and the offset default to the columns that training used."""
     if isinstance(data := given["data"], Dataset):
@@ -48,30 +63,33 @@ def read(model: Model, given: dict[str, Any], options: ReadOptions) -> Rows:
             usual["target"] = model.target_names
         table, targets = read_training(**usual | given, options=options, schema=model.schema)
     table, targets = without_weightless(table, targets)
-    labels, outputs = model.loss.encode(targets, model.classes), len(model.base_score)
-    if model.loss.outputs(labels, model.classes) != outputs:
+    loss, outputs = judged_as(model)
+    labels = loss.encode(targets, model.classes)
+    if loss.outputs(labels, model.classes) != outputs:
         raise InputError(f"The target's columns do not match the model's {outputs} output{'s' * (outputs > 1)}.")
-    check_offset(labels.offset, bool(model.offset), outputs, "the data")
+    check_offset(labels.offset, bool(model.offset), len(model.base_score), "the data")
     return Rows("the data", table, labels)
 
 
 def metrics(model: Model, wanted: Any) -> list[Metric]:
-    if wanted is None and (model.loss.name == "custom" or not hasattr(model.loss, "default_metric")):
+    if wanted is None and model.loss.name == "custom":
         raise InputError(f"A model with objective={model.loss.name!r} has no metric of its own. Pass `metric`.")
     wanted = list(wanted) if isinstance(wanted, tuple) else wanted
     if wanted == []:
         raise InputError("`metric` names no metric.")
-    return choose_metrics(wanted, model.loss, len(model.base_score), model.classes)
+    return choose_metrics(wanted, *judged_as(model), model.classes)
 
 
-def _measure(rows: Rows, metric: Metric) -> Any:
+def _measure(model: Model, rows: Rows, metric: Metric) -> Callable[[np.ndarray], float]:
+    if metric.loss is not model.loss:
+        return lambda scores: float(metric.evaluate(rows.labels, model.loss.predict(scores)))
     measure = metric.bind(rows.labels, Team(1))
     return lambda scores: float(measure(np.ascontiguousarray(scores.T)))
 
 
 def evaluate(model: Model, rows: Rows, chosen: list[Metric], n_jobs: int | None) -> dict[str, float]:
     scores = model.scores(rows.table, rows.labels.offset, None, n_jobs)
-    return {metric.name: _measure(rows, metric)(scores) for metric in chosen}
+    return {metric.name: _measure(model, rows, metric)(scores) for metric in chosen}
 
 
 def permutation_importance(
@@ -82,7 +100,7 @@ def permutation_importance(
         raise InputError(f"repeats must be {whole(1).words}; got {repeats!r}.")
     if metric.higher_is_better is None:
         raise InputError(f"Set the attribute `higher_is_better` of the metric {metric.name!r} to True or False.")
-    table, offset, measure = by_column(model, rows.table), rows.labels.offset, _measure(rows, metric)
+    table, offset, measure = by_column(model, rows.table), rows.labels.offset, _measure(model, rows, metric)
     intact, changes = measure(model.scores(table, offset, None, n_jobs)), np.zeros(len(model.schema.columns))
     random = np.random.default_rng(seed)
     for _ in range(count):

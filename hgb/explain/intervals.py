@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from hgb.errors import InputError
+from hgb.explain.held_out import judged_as
 from hgb.model.model import Model
 from hgb.params import PROPER_SHARE
 from hgb.training.problem import Rows
@@ -13,9 +14,9 @@ from hgb.training.problem import Rows
 
 def margin(model: Model, calibration: Rows, coverage: float, n_jobs: int | None) -> float:
     """How far to move the bounds out so that a new row falls inside with chance `coverage`."""
-    outputs, labels = len(model.base_score), calibration.labels
-    if (model.loss.kind(outputs), outputs) != ("regression", 1) and model.loss.kind(outputs) != "quantiles":
-        raise InputError(f"Intervals need a model of one number, not a {model.loss.kind(outputs)} model of {outputs}.")
+    (loss, outputs), labels = judged_as(model), calibration.labels
+    if (loss.kind(outputs), outputs) != ("regression", 1) and loss.kind(outputs) != "quantiles":
+        raise InputError(f"Intervals need a model of one number, not a {loss.kind(outputs)} model of {outputs}.")
     if PROPER_SHARE.clean(coverage) is None:
         raise InputError(f"coverage must be {PROPER_SHARE.words}; got {coverage!r}.")
     if labels.weight is not None:
@@ -31,7 +32,7 @@ def margin(model: Model, calibration: Rows, coverage: float, n_jobs: int | None)
 
 def widened(model: Model, scores: np.ndarray, by: float) -> np.ndarray:
     """(rows, 2). Where a negative margin would make the bounds cross, they meet."""
-    predicted = model.loss.predict(scores).reshape(scores.shape)
+    predicted = model.loss.predict(scores).reshape(len(scores), judged_as(model)[1])
     low, high = predicted[:, 0], predicted[:, -1]
     middle = (low + high) / 2
     return np.column_stack([np.minimum(low - by, middle), np.maximum(high + by, middle)])

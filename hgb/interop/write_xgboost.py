@@ -67,10 +67,16 @@ def write(export: Export) -> bytes:
 
 
 def _thresholds(edges: np.ndarray) -> np.ndarray:
-    """The float32 t for which x < t exactly where x ≤ edge, for every float32 x."""
+    """The t for which float32(x) < t where x ≤ edge.
+
+    All x that round to the float32 nearest the edge must go one way. That is the way of this float32 itself, unless
+    the edge is a short decimal, as 0.2 between 0.1 and 0.3 is: then the data is float64, and will hold that decimal.
+    """
+    decimals = np.array([float(f"{edge:.7g}") for edge in edges.tolist()])
     with np.errstate(over="ignore"):
-        nearest = edges.astype(np.float32)
-        return np.where(nearest > edges, nearest, np.nextafter(nearest, np.float32(np.inf)))
+        likeliest = np.where(np.isclose(decimals, edges, rtol=1e-12, atol=0), decimals, edges.astype(np.float32))
+        nearest = likeliest.astype(np.float32)
+        return np.where(likeliest > edges, nearest, np.nextafter(nearest, np.float32(np.inf)))
 
 
 def _require_single_precision(export: Export) -> None:

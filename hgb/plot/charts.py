@@ -86,7 +86,7 @@ def partial_dependence(
     """
     booster = as_booster(model)
     fitted, means = booster._model, booster.partial_dependence(data, columns, **options)
-    if output is not None or means.index.nlevels == 2:
+    if output is not None or (means.index.nlevels == 2 and means.shape[1] > 1):
         means = means.iloc[:, [chosen_output(booster, output)]]
     what = "raw score" if options.get("raw") else "probability" if fitted.loss.classifies else "prediction"
     label = f"mean {what}" + of_output(booster, means.columns[0]) * (means.shape[1] == 1)

@@ -5,6 +5,7 @@ import scipy.sparse
 from sklearn import metrics
 
 import hgb
+from hgb import estimators
 from tests.reference import mixed_frame, plain, table
 
 
@@ -61,6 +62,20 @@ def test_evaluate_agrees_with_scikit_learn():
     )
     with pytest.raises(hgb.InputError, match="Pass `y`"):
         booster.evaluate(frame)
+
+
+def test_forests_and_adaboost_are_measured_by_their_predictions():
+    x, y = table()
+    for labels in y > 0, np.digitize(y, [-1, 1]):
+        forest = estimators.RandomForestClassifier(n_estimators=5, max_depth=4, random_state=0).fit(x, labels)
+        wanted = {"log_loss": metrics.log_loss(labels, forest.predict_proba(x)), "accuracy": forest.score(x, labels)}
+        assert forest.booster_.evaluate(x, labels, metric=list(wanted)) == pytest.approx(wanted)
+        total = forest.booster_.shap_values(x).sum(axis=1) + forest.booster_.expected_value_
+        np.testing.assert_allclose(total, forest.predict_proba(x), atol=1e-9)
+    boosted = estimators.AdaBoostRegressor(n_estimators=5, random_state=0).fit(x, y)
+    assert boosted.booster_.evaluate(x, y, metric="r2")["r2"] == pytest.approx(boosted.score(x, y))
+    np.testing.assert_allclose(boosted.booster_.predict_interval(x, (x, y)).mean(axis=1), boosted.predict(x))
+    assert list(boosted.booster_.partial_dependence(x, 0)) == ["prediction"]
 
 
 def test_the_offsets_column_is_found_again():

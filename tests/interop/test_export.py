@@ -72,6 +72,15 @@ def test_xgboost_predicts_alike_and_the_file_comes_back(tmp_path, y, params):
     np.testing.assert_allclose(final(hgb.import_model(tmp_path / "model.json"), rows), final(booster, rows), atol=1e-5)
 
 
+@pytest.mark.parametrize("kind", [np.float64, np.float32])
+def test_decimals_between_those_of_training_go_the_same_way_in_xgboost(tmp_path, kind):
+    x = (np.arange(-200, 200)[:, None] / 100).astype(kind)
+    booster = plain(n_estimators=2, max_leaves=200, min_samples_leaf=1, reg_lambda=0).fit(
+        x[::2], np.sin(np.arange(200))
+    )
+    np.testing.assert_allclose(in_xgboost(booster, tmp_path).inplace_predict(x), booster.predict(x), atol=1e-6)
+
+
 def test_names_and_explanations_carry_over(tmp_path):
     frame = pd.DataFrame(X.astype(np.float32), columns=["a b", "名前", 'say "x"', "d"])
     booster = plain(n_estimators=5).fit(frame, THREE)

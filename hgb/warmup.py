@@ -8,13 +8,13 @@ from typing import Any
 
 import hgb
 from hgb.losses.registry import LOSSES
-from hgb.rows import fill
+from hgb.rows import bag, fill, lists
 from hgb.runtime import cache
 from hgb.runtime.files import check_writable
 from hgb.runtime.kernel import HELPERS, Task
 from hgb.runtime.ops import Vector
 from hgb.runtime.progress import Bar
-from hgb.tree import split
+from hgb.tree import occupied, split
 
 Helper = Callable[..., Any]
 
@@ -31,6 +31,9 @@ def _helpers(package: str, types: list[Any]) -> list[Helper]:
 CHOICES: dict[str, Callable[[], Iterable[Helper]]] = {
     "score": lambda: _helpers("hgb.tree", _types(split.plain_score)),
     "add_cells": lambda: _helpers("hgb.rows", _types(fill.add_wide_cells)),
+    "search_batch": lambda: (lists.search_narrow, lists.search_wide),
+    "criterion": lambda: (occupied.squares, occupied.information),
+    "bin_of": lambda: (bag.plain_bin, bag.ranked_bin),
     "term": lambda: _helpers("hgb.metrics", [Vector, Vector, float, Vector]),
     "formula": lambda: [loss.formula for loss in LOSSES.values() if hasattr(loss, "formula")],
 }

@@ -52,6 +52,10 @@ def train(
         print(_summary(booster, time.monotonic() - began), f"Saved {output}", sep="\n", file=sys.stderr)
     if booster.stopped_by_ == "interrupt":
         raise typer.Exit(INTERRUPTED)
+    if params["verbose"]:  # the last round measured need not be the one that was kept
+        for path in eval_set or ():
+            measured = booster.evaluate(path, sample_weight=sample_weight, group=group)
+            print(f"{path}:", ", ".join(f"{name} {value:.6g}" for name, value in measured.items()), file=sys.stderr)
 
 
 def _summary(booster: Booster, seconds: float) -> str:

@@ -55,6 +55,15 @@ def test_weights_offsets_and_a_name_with_a_comma(run):
     np.testing.assert_array_equal(np.array(run("predict m more.csv").out.split()[1:], float), expected)
 
 
+def test_the_summary_measures_the_round_that_was_kept(run):
+    pd.read_csv("train.csv").assign(size=0.5, w=np.arange(600) % 3 + 1).to_csv("test.csv", index=False)
+    pd.read_csv("train.csv").assign(w=2).to_csv("train.csv", index=False)
+    report = run(f"{TRAIN} --eval-set test.csv --early-stopping-rounds 3 --sample-weight w").err
+    curve = hgb.load("model.hgb").history_["eval_0"]["log_loss"]
+    assert min(curve) < curve[-1]
+    assert f"test.csv: log_loss {min(curve):.6g}" in report
+
+
 def test_a_model_can_be_resumed_in_place(run):
     run(f"{TRAIN} --n-estimators 3")
     run(f"{TRAIN} --n-estimators 4 --init-model model.hgb")

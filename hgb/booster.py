@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from hgb.data import imported  # noqa: F401 (model files may hold its features)
 from hgb.data.arrays import is_sparse
 from hgb.data.dataset import read_options
 from hgb.data.table import Table

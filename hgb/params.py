@@ -167,6 +167,21 @@ class Settings:
         "With several outputs, grow one tree a round whose leaves hold a value for each.",
         "multi_strategy",
     )
+    target_statistics: bool = parameter(
+        False, SWITCH, "Replace a category column of more than 64 levels by its target statistics and counts."
+    )
+    category_pairs: Any = parameter(
+        None,
+        instance("a list of [column, column]", list, tuple),
+        "Pairs of category columns whose combinations get target statistics and counts.",
+        "max_ctr_complexity",
+    )
+    number_pairs: Any = parameter(
+        None,
+        instance("a list of [column, operation, column]", list, tuple),
+        "Extra features: `+`, `-`, `*` or `/` of two number columns.",
+    )
+    n_models: int = parameter(1, whole(1, 100), "Models with different seeds whose scores are averaged.", "n_ensembles")
     dropout_rate: float = parameter(
         0.0, SHARE_OR_NONE, "Share of the earlier rounds left out of each round (DART).", "rate_drop drop_rate"
     )

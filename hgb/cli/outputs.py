@@ -9,9 +9,9 @@ from hgb.runtime.files import check_writable
 
 def check_output(path: str, inputs: Iterable[str]) -> None:
     """`inputs` are paths or globs."""
-    from hgb.data.files import _expand
+    from hgb.data.files import expand
 
     path = os.path.expanduser(path)
-    if os.path.isfile(path) and any(os.path.samefile(path, file) for given in inputs for file in _expand(given)):
+    if os.path.isfile(path) and any(os.path.samefile(path, file) for given in inputs for file in expand(given)):
         raise InputError(f"{path!r} is also an input, and would be overwritten. Choose another name for the output.")
     check_writable(path)

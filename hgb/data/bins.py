@@ -38,11 +38,20 @@ class Bins(Struct):
     def padded_rows(self) -> int:
         return round_up(self.rows, WORD)
 
-    def stack(self, extra: np.ndarray, keep: Sequence[int]) -> "Bins":
-        """The dense columns `keep`, followed by `extra`."""
-        columns = aligned((len(keep) + len(extra), self.padded_rows), np.uint8)
-        np.take(self.columns, keep, axis=0, out=columns[: len(keep)], mode="clip")
-        columns[len(keep) :] = extra
+    @property
+    def cells(self) -> int:
+        return len(self.stored_bins) if self.sparse else self.columns.size
+
+    def stack(self, kept: Sequence[int], added: Sequence[np.ndarray]) -> "Bins":
+        """The columns `kept`, followed by more dense ones. A sparse matrix has nothing that may not be kept."""
+        if self.sparse:
+            starts = np.append(self.starts, self.starts[-1] + self.rows * np.arange(1, len(added) + 1))
+            rows = np.concatenate([self.stored_rows, np.tile(np.arange(self.rows, dtype=np.int32), len(added))])
+            bins = np.concatenate([self.stored_bins, *(column[: self.rows] for column in added)])
+            return Bins.stored(self.rows, starts, rows, bins, np.pad(self.zero_bins, (0, len(added))))
+        columns = aligned((len(kept) + len(added), self.padded_rows), np.uint8)
+        for target, source in zip(columns, [*(self.columns[column] for column in kept), *added], strict=True):
+            target[:] = source
         return Bins.dense(columns, self.rows)
 
 

@@ -55,7 +55,8 @@ class Dataset:
         self.max_bins: int = params.get("max_bins", MAX_BINS)
         self.training_table, self.targets = without_weightless(self.table, self.all_targets)
         with team_for(params.get("n_jobs"), self.rows * len(self.schema.columns)) as team:
-            self.features, readers = _cut_features(self.training_table, self.targets.weight, self.max_bins, team)
+            uncut = list(_uncut_features(self.training_table, self.targets.weight, self.max_bins, team))
+            self.features, readers = cut_features(uncut, self.training_table, self.targets.weight, self.max_bins, team)
             self.bins = bin_table(self.features, self.training_table, team, readers)
 
     @property
@@ -105,8 +106,10 @@ def bin_table(features: Sequence[Feature], table: Table, team: Team, readers: Re
     return Bins.stored(table.rows, starts, *bin_stored(records, edges, starts, team))
 
 
-def _cut_features(table: Table, weight: np.ndarray | None, max_bins: int, team: Team) -> tuple[list[Feature], Readers]:
-    features = list(_uncut_features(table, weight, max_bins, team))
+def cut_features(
+    features: list[Feature], table: Table, weight: np.ndarray | None, max_bins: int, team: Team
+) -> tuple[list[Feature], Readers]:
+    """Give edges to the features that need them."""
     readers = open_readers(features, table)
     uncut = [position for position, feature in enumerate(features) if feature.float_edges is not None]
     wide = len(table.schema.columns) >= WIDE_TABLE

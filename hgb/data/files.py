@@ -48,7 +48,7 @@ class Files(Source):
     """The first file names the columns; the others may hold them in any order, format or dialect."""
 
     def __init__(self, data: Any, options: ReadOptions) -> None:
-        self.paths = [path for item in (data if isinstance(data, list | tuple) else [data]) for path in _expand(item)]
+        self.paths = [path for item in (data if isinstance(data, list | tuple) else [data]) for path in expand(item)]
         self.options = options
         self._first = self._open(self.paths[0])
         self.names, self.label = self._first.names, str(self.paths[0])
@@ -106,7 +106,7 @@ def _in_order(jobs: Iterator[tuple[Any, int, Callable[[], Block]]]) -> Iterator[
             yield file, number, future.result()
 
 
-def _expand(item: Any) -> list[Path]:
+def expand(item: Any) -> list[Path]:
     name = os.path.expanduser(os.fsdecode(item))
     if os.path.isdir(name):
         raise InputError(f"{name} is a folder. Name its files with a pattern, such as {os.path.join(name, '*.csv')}.")

@@ -1,5 +1,6 @@
 """A fitted model: all that is needed to go from a raw table to predictions."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -90,7 +91,7 @@ def merge(parts: Sequence[tuple[Sequence[Feature], Trees]]) -> tuple[list[Featur
     for own, trees in parts:
         splits, places = trees.splits.copy(), np.zeros(len(own), np.int32)
         for index in np.flatnonzero(np.bincount(splits["feature"])).tolist():
-            places[index] = features.setdefault(_identity(own[index]), (len(features), own[index]))[0]
+            places[index] = features.setdefault(identity(own[index]), (len(features), own[index]))[0]
         splits["feature"] = places[splits["feature"]]
         every.append(Trees(trees.headers, splits, trees.sets, trees.nodes, trees.leaves))
     merged = every[0]
@@ -100,14 +101,9 @@ def merge(parts: Sequence[tuple[Sequence[Feature], Trees]]) -> tuple[list[Featur
     return [feature for _, feature in features.values()], merged
 
 
-def _identity(feature: Any) -> tuple[Any, ...]:
-    """Equal for features that are the same. Long lists, such as of levels, must be the very same object."""
-
-    def part(value: Any) -> Any:
-        if isinstance(value, np.ndarray | list | tuple):
-            if len(value) > 256:
-                return id(value)
-            return value.tobytes() if isinstance(value, np.ndarray) else tuple(map(part, value))
-        return value
-
-    return feature.kind, *(part(getattr(feature, item.name)) for item in fields(feature))
+def identity(feature: Any) -> tuple[Any, ...]:
+    """Equal for features that are the same."""
+    values = (getattr(feature, item.name) for item in fields(feature))
+    return feature.kind, *(
+        hashlib.blake2b(value.tobytes()).digest() if isinstance(value, np.ndarray) else repr(value) for value in values
+    )

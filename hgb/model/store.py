@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hgb.data import derived, imported  # noqa: F401 (they register their features)
 from hgb.data.features import KINDS
 from hgb.data.table import Schema
 from hgb.errors import ModelFileError

@@ -6,8 +6,9 @@ import numpy as np
 
 from hgb.data.bins import Bins
 from hgb.data.dataset import bin_table
+from hgb.data.features import Feature
 from hgb.errors import InputError
-from hgb.model.model import Model, merge
+from hgb.model.model import Model, identity, merge
 from hgb.model.predict import Predictor
 from hgb.model.trees import Tree, Trees, leaf_nodes
 from hgb.params import Settings
@@ -73,9 +74,30 @@ class Boosting:
 
         self.train = Scored(problem.train, self._rows.partition, self.start, team)
         self.evals = [scored(rows, bin_table(problem.features, rows.table, team)) for rows in problem.evals]
-        self._write_gradients = problem.loss.gradient_writer(
-            problem.train.labels, self.train.padded, self._gradients, team
+        self._rescore_earlier(team)
+        labels = problem.train.labels
+        if problem.loss.couples_rows and training is not None:
+            labels = replace(labels, weight=training * (1.0 if labels.weight is None else labels.weight))
+        self._write_gradients = problem.loss.gradient_writer(labels, self.train.padded, self._gradients, team)
+
+    def _rescore_earlier(self, team: Team) -> None:
+        """Resuming on the same rows: their target statistics differ from what the earlier model gives new rows."""
+        start, bins = self.start, self.problem.bins
+        if not any(feature.kind == "statistic" for feature in start.features):
+            return
+        own = {identity(feature): at for at, feature in enumerate(self.problem.features)}
+        places = np.array([own.get(identity(feature), -1) for feature in start.features])
+        if places.min() < 0:
+            return
+        bare = replace(start, features=[], trees=Trees.pack([], self._width))
+        scored = Scored(
+            self.problem.train, Partition(bins, int(start.trees.headers["splits"].max()) + 1, team.threads), bare, team
         )
+        for tree in start.trees:
+            splits = tree.splits.copy()
+            splits["feature"] = places[splits["feature"]]
+            scored.add(tree._replace(splits=splits))
+        self.train.padded[...] = scored.padded
 
     def _base_score(self) -> np.ndarray:
         problem, given = self.problem, self.settings.base_score
@@ -96,7 +118,6 @@ class Boosting:
         groups = constraints.feature_groups(
             features, constraints.column_groups(settings.interaction_constraints, problem.schema)
         )
-        count = problem.bins.rows if problem.repeats is None else int(problem.repeats.sum())
         rules = Rules(**{name: getattr(settings, name) or 0 for name in Rules.fields})
         rules.max_depth, rules.max_delta_step = settings.max_depth or MAX_LEAVES, settings.max_delta_step or np.inf
         leaves = min(settings.max_leaves or MAX_LEAVES, 1 << min(rules.max_depth, 16), max(2, problem.bins.rows))
@@ -110,7 +131,7 @@ class Boosting:
         )
         heights, categorical = np.array([f.height for f in features]), np.array([f.categorical for f in features])
         planes = min(SEARCH_PLANES, self._width // 2 + 1)
-        return Grower(Layout(heights, categorical, planes), rules, shape, count, team.threads)
+        return Grower(Layout(heights, categorical, planes), rules, shape, problem.count, team.threads)
 
     def step(self) -> None:
         """Add a round. If it is interrupted, `trees` stays as it was."""
@@ -122,7 +143,7 @@ class Boosting:
             tree = self._rows.grow(
                 self.settings.random_state, self.rounds, output, self._mix() if self._width > 1 else None
             )
-            if self.problem.loss.renews_leaves:
+            if self.problem.loss.renews_leaves and tree.nodes[0]["count"]:
                 self._renew(tree)
             if dropped:
                 tree.leaves[...] /= left_out + 1
@@ -156,7 +177,9 @@ class Boosting:
         )
         for column in range(self._width):
             output = tree.output + column
-            values = self.problem.loss.renew(labels, self.train.scores[output, rows], output, leaves, count)
+            values = self.problem.loss.renew(
+                labels, self.train.scores[output, rows], output, leaves, count, self._rows.team
+            )
             if settings.max_delta_step:
                 values = np.clip(values, -settings.max_delta_step, settings.max_delta_step)
             if self._directions.any():
@@ -185,10 +208,16 @@ class Boosting:
             for tree in trees[len(earlier) :]:
                 scored.add(tree)
 
+    def new_part(self, trees: list[Tree], share: float = 1.0) -> tuple[list[Feature], Trees]:
+        """Those of `trees` that this run grew, scaled by `share`, with the features that they split on."""
+        packed = Trees.pack(trees[len(self.start.trees) :], self._width)
+        packed.leaves[...] *= share
+        return self.problem.features, packed
+
     def model(self, trees: list[Tree]) -> Model:
         """The model made of `trees`: the present ones, or those of an earlier round."""
         old = len(self.start.trees)
-        parts = [(self.problem.features, Trees.pack(trees[old:], self._width))]
+        parts = [self.new_part(trees)]
         if old:
             parts.insert(0, (self.start.features, Trees.pack(trees[:old])))
         features, merged = merge(parts)

@@ -12,7 +12,7 @@ from hgb.errors import InputError
 from hgb.model.trees import Tree, leaf_nodes
 
 
-def _positions(columns: Any, schema: Schema, parameter: str) -> list[int]:
+def positions(columns: Any, schema: Schema, parameter: str) -> list[int]:
     names = Names(schema.names, "the features")
     return [names.positions[name] for name in names.resolve(list(columns), parameter)]
 
@@ -27,7 +27,7 @@ def column_directions(constraints: Any, schema: Schema) -> np.ndarray:
             raise InputError(f"monotone_constraints has {len(constraints)} entries for {len(directions)} columns.")
         constraints = dict(zip(schema.names, constraints, strict=True))
     for column, direction in constraints.items():
-        position = _positions([column], schema, "monotone_constraints")[0]
+        position = positions([column], schema, "monotone_constraints")[0]
         if not np.isscalar(direction) or direction not in (-1, 0, 1):
             raise InputError(f"monotone_constraints[{column!r}] must be 1, -1 or 0; got {direction!r}.")
         if direction and schema.columns[position].kind == "category":
@@ -44,15 +44,13 @@ def column_groups(constraints: Any, schema: Schema) -> list[set[int]]:
         return []
     if not all(isinstance(group, list | tuple | set) and group for group in constraints):
         raise InputError(f"interaction_constraints must be a list of lists of columns; got {constraints!r}.")
-    groups = [set(_positions(group, schema, "interaction_constraints")) for group in constraints]
+    groups = [set(positions(group, schema, "interaction_constraints")) for group in constraints]
     return [*groups, set(range(len(schema.columns))).difference(*groups)]
 
 
-def is_permitted(feature: Feature, schema: Schema, directions: np.ndarray, groups: list[set[int]]) -> bool:
+def may_derive(columns: Sequence[int], directions: np.ndarray, groups: list[set[int]]) -> bool:
     """A derived feature, such as a date's weekday, need not rise with its column."""
-    if feature.detail(schema) is not None and directions[list(feature.inputs)].any():
-        return False
-    return not groups or any(group.issuperset(feature.inputs) for group in groups)
+    return not directions[list(columns)].any() and (not groups or any(group.issuperset(columns) for group in groups))
 
 
 def feature_groups(features: Sequence[Feature], groups: list[set[int]]) -> list[np.ndarray]:

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,7 @@ from hgb.model import store
 from hgb.model.model import Model
 from hgb.params import Settings
 from hgb.runtime.progress import Bar
-from hgb.runtime.team import Team
-from hgb.training.boosting import Boosting
+from hgb.training.ensemble import Ensemble
 
 History = dict[str, dict[str, list[float]]]
 HELD_OUT = "validation"
@@ -36,12 +36,15 @@ class Control:
     callbacks: Sequence[Callable[[Progress], Any]] = ()
     began: float = field(default_factory=time.monotonic)
     stopped: str | None = None  # "time_limit", "callback" or "interrupt"
+    has_tried: bool = False  # whether trial runs have used the metric
     next_checkpoint: float = 0.0
 
-    def check_time(self) -> None:
-        limit = self.settings.time_limit
-        if limit is not None and time.monotonic() - self.began > limit:
-            self.stopped = "time_limit"
+    def remaining(self) -> float:
+        return (self.settings.time_limit or np.inf) - (time.monotonic() - self.began)
+
+    def spent(self, share: float) -> bool:
+        """Whether this share of the time limit has passed."""
+        return time.monotonic() - self.began > share * (self.settings.time_limit or np.inf)
 
     def save(self, model: Callable[[], Model], always: bool = False) -> None:
         """Write the checkpoint, spending at most a twentieth of the time on it."""
@@ -53,62 +56,68 @@ class Control:
 
 @dataclass(frozen=True)
 class Outcome:
-    model: Model
+    model: Callable[[], Model]
     history: History
+    rounds: int  # that this run added to the model
+    best: float  # the deciding metric at that round, negated if higher is better
+    seconds_per_round: float
 
 
-def _meters(
-    boosting: Boosting, held_out: np.ndarray | None, team: Team
-) -> list[tuple[str, str, float, Callable[[], float]]]:
-    """(set, metric, -1 if higher is better else 1, a function that measures now), the deciding one first."""
-    problem, train = boosting.problem, boosting.train
-    sets: list[tuple[str, Any, Callable[[], np.ndarray]]] = [
-        (scored.rows.name, scored.rows.labels, scored.scores.view) for scored in boosting.evals
+class _Meter(NamedTuple):
+    rows: str
+    metric: str
+    sign: int
+    measure: Callable[[np.ndarray], float]
+    scores: Callable[[], np.ndarray]
+
+
+def _meters(ensemble: Ensemble, measure_training: bool) -> list[_Meter]:
+    """The one that decides early stopping comes first."""
+    problem, wanted = ensemble.problem, ensemble.settings.metric
+    sets: list[Any] = [
+        (rows.name, rows.labels, partial(ensemble.eval_scores, at)) for at, rows in enumerate(problem.evals)
     ]
-    if held_out is not None:
-        sets.append((HELD_OUT, train.rows.labels.take(held_out), lambda: train.padded.take(held_out, axis=1)))
-    metrics = choose_metrics(boosting.settings.metric, problem.loss, problem.outputs, problem.classes) if sets else []
-
-    def meter(measure: Callable[[np.ndarray], float], scores: Callable[[], np.ndarray]) -> Callable[[], float]:
-        return lambda: measure(scores())
-
+    if ensemble.held_out:
+        sets.append((HELD_OUT, problem.train.labels.take(np.concatenate(ensemble.held_out)), ensemble.held_out_scores))
+    elif not sets and wanted is not None and measure_training:
+        sets.append((problem.train.name, problem.train.labels, ensemble.training_scores))
     return [
-        (name, metric.name, -1 if metric.higher_is_better else 1, meter(metric.bind(labels, team), scores))
+        _Meter(name, metric.name, -1 if metric.higher_is_better else 1, metric.bind(labels, ensemble.team), scores)
         for name, labels, scores in reversed(sets)
-        for metric in metrics
+        for metric in choose_metrics(wanted, problem.loss, problem.outputs, problem.classes)
     ]
 
 
-def run_rounds(
-    boosting: Boosting, control: Control, team: Team, held_out: np.ndarray | None = None, title: str = "Training"
-) -> Outcome:
-    """`held_out` lists training rows to measure. The model ends at its best round if there is early stopping."""
-    settings, meters = boosting.settings, _meters(boosting, held_out, team)
-    history: History = {name: {} for name in sorted({meter[0] for meter in meters})}
-    records = [history[name].setdefault(metric, []) for name, metric, _, _ in meters]
+def run_rounds(ensemble: Ensemble, control: Control, trial: bool = False) -> Outcome:
+    """With early stopping the model ends at its best round. Callbacks do not see a `trial`."""
+    settings, meters, began = ensemble.settings, _meters(ensemble, not control.has_tried), time.monotonic()
+    control.has_tried |= trial
+    history: History = {name: {} for name in sorted({meter.rows for meter in meters})}
+    records = [history[meter.rows].setdefault(meter.metric, []) for meter in meters]
     patience = settings.early_stopping_rounds
-    best, best_at, kept, kept_count = np.inf, 0, boosting.trees, len(boosting.trees)
-    with Bar(title, settings.n_estimators, settings.verbose, exact=not patience) as bar:
+    best, kept, done = np.inf, (0, ensemble.snapshot()), 0
+    with Bar("Trying" if trial else "Training", settings.n_estimators, settings.verbose, exact=not patience) as bar:
         try:
             for done in range(1, settings.n_estimators + 1):
-                boosting.step()
+                ensemble.step()
                 for record, meter in zip(records, meters, strict=True):
-                    record.append(meter[3]())
-                if not patience or done == 1 or meters[0][2] * records[0][-1] < best:
-                    kept, kept_count, best_at = boosting.trees, len(boosting.trees), done
-                    best = meters[0][2] * records[0][-1] if patience else best
-                bar.update(done, meters[0][1] if meters else "", records[0][-1] if meters else 0.0)
-                if control.callbacks:
-                    latest = {
-                        name: {metric: values[-1] for metric, values in own.items()} for name, own in history.items()
+                    record.append(meter.measure(meter.scores()))
+                latest = records[0][-1] if meters else 0.0
+                if not patience or done == 1 or meters[0].sign * latest < best:
+                    best, kept = meters[0].sign * latest if meters else best, (done, ensemble.snapshot())
+                bar.update(done, meters[0].metric if meters else "", latest)
+                if control.callbacks and not trial:
+                    metrics = {
+                        name: {metric: curve[-1] for metric, curve in own.items()} for name, own in history.items()
                     }
-                    progress = Progress(boosting.rounds, latest, time.monotonic() - control.began)
+                    progress = Progress(ensemble.rounds, metrics, time.monotonic() - control.began)
                     if [callback for callback in control.callbacks if callback(progress)]:
                         control.stopped = "callback"
-                control.save(lambda: boosting.model(kept[:kept_count]))  # noqa: B023
-                control.check_time()
-                if control.stopped or (patience and done - best_at >= patience):
+                control.save(partial(ensemble.model, kept[1]))
+                if control.spent(1.0):
+                    control.stopped = "time_limit"
+                if control.stopped or (patience and done - kept[0] >= patience) or (trial and control.spent(0.4)):
                     break
         except KeyboardInterrupt:
             control.stopped = "interrupt"
-    return Outcome(boosting.model(kept[:kept_count]), history)
+    return Outcome(partial(ensemble.model, kept[1]), history, kept[0], best, (time.monotonic() - began) / max(done, 1))

@@ -1,14 +1,15 @@
 """What a fit learns from and is measured on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hgb.data.bins import Bins
-from hgb.data.dataset import Dataset, without_weightless
+from hgb.data.copies import copies
+from hgb.data.dataset import Dataset, bin_table, without_weightless
 from hgb.data.features import Feature
 from hgb.data.levels import level
 from hgb.data.table import Schema, Table
@@ -18,6 +19,7 @@ from hgb.losses.base import Labels, Loss
 from hgb.losses.registry import choose_loss
 from hgb.model.model import Model
 from hgb.model.trees import Trees
+from hgb.runtime.team import Team
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Problem:
     targets: Targets
     evals: Sequence[Rows] = ()
     earlier: Model | None = None  # whose trees this fit adds to
+    memo: dict[str, Any] = field(default_factory=dict)  # shared with copies that have the same rows
 
     @property
     def schema(self) -> Schema:
@@ -53,6 +56,27 @@ class Problem:
             return None
         # The count shares 63 bits with the hessian.
         return np.minimum(weight, max(2**28 // len(weight), 20)).astype(np.int32)
+
+    @cached_property
+    def count(self) -> int:
+        """The rows, with their repeats."""
+        return self.bins.rows if self.repeats is None else int(self.repeats.sum())
+
+    @property
+    def kin(self) -> np.ndarray | None:
+        """A number shared by rows that must not inform each other's targets: a group, or copies of one row."""
+        if "kin" not in self.memo:
+            labels = self.train.labels
+            self.memo["kin"] = (
+                labels.group if labels.group is not None else copies(self.bins, self.train.table, labels.y)
+            )
+        return self.memo["kin"]
+
+    def subset(self, rows: np.ndarray, team: Team) -> "Problem":
+        train = Rows(self.train.name, self.train.table.take(rows), self.train.labels.take(rows))
+        bins, kin = bin_table(self.features, train.table, team), self.kin
+        memo = {"kin": None if kin is None else kin[rows]}
+        return replace(self, train=train, bins=bins, targets=self.targets.take(rows), evals=(), memo=memo)
 
     def model(self, features: list[Feature], trees: Trees, base_score: np.ndarray) -> Model:
         offset = self.targets.offset_name or self.targets.offset is not None

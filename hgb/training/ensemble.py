@@ -1,0 +1,80 @@
+"""Several boosters that advance in step and are averaged."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hgb.model.model import Model, merge
+from hgb.model.trees import Tree
+from hgb.params import Settings
+from hgb.runtime.team import Team
+from hgb.training.boosting import Boosting
+from hgb.training.derive import Deriver
+
+Snapshot = list[tuple[list[Tree], int]]  # each member's list of trees, which only grows, and its length then
+
+
+class Ensemble:
+    """Member m learns from the rows that `trainings[m]` marks, or from all if that is None."""
+
+    def __init__(
+        self,
+        deriver: Deriver,
+        settings: Settings,
+        team: Team,
+        trainings: list[np.ndarray | None],
+        with_evals: bool = True,
+    ) -> None:
+        self.settings, self.team, self.members = settings, team, []
+        for number, training in enumerate(trainings):
+            own = replace(settings, random_state=(settings.random_state + number * 0x9E3779B97F4A7C15) % 2**63)
+            problem = deriver.problem(own, own.random_state, training)
+            self.members.append(Boosting(problem if with_evals else replace(problem, evals=()), own, team, training))
+        self.problem = self.members[0].problem
+        self.held_out = [np.flatnonzero(~training) for training in trainings if training is not None]
+        # Members that hold out the same rows are measured together; members that are folds, each on its own rows.
+        self._are_folds = any(training is not trainings[0] for training in trainings)
+        if not self._are_folds:
+            del self.held_out[1:]
+
+    @property
+    def rounds(self) -> int:
+        return self.members[0].rounds
+
+    def step(self) -> None:
+        for member in self.members:
+            member.step()
+
+    def held_out_scores(self) -> np.ndarray:
+        """In the order of the rows in `held_out`, end to end."""
+        if self._are_folds:
+            return np.hstack(
+                [one.train.padded.take(rows, axis=1) for one, rows in zip(self.members, self.held_out, strict=True)]
+            )
+        return _mean([member.train.padded.take(self.held_out[0], axis=1) for member in self.members])
+
+    def training_scores(self) -> np.ndarray:
+        return _mean([member.train.scores for member in self.members])
+
+    def eval_scores(self, index: int) -> np.ndarray:
+        return _mean([member.evals[index].scores for member in self.members])
+
+    def snapshot(self) -> Snapshot:
+        return [(member.trees, len(member.trees)) for member in self.members]
+
+    def model(self, snapshot: Snapshot) -> Model:
+        first, share = self.members[0], 1 / len(self.members)
+        if len(self.members) == 1:
+            return first.model(snapshot[0][0][: snapshot[0][1]])
+        parts = [
+            member.new_part(trees[:count], share) for member, (trees, count) in zip(self.members, snapshot, strict=True)
+        ]
+        features, trees = merge([(first.start.features, first.start.trees), *parts])
+        base_score = first.start.base_score
+        if self._are_folds:
+            base_score = _mean([member.start.base_score for member in self.members])
+        return replace(first.start, features=features, trees=trees, base_score=base_score, loss=self.problem.loss)
+
+
+def _mean(arrays: list[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else sum(arrays[1:], arrays[0]) / len(arrays)

@@ -1,0 +1,106 @@
+"""The rules by which a preset fills in parameters before any training. docs/accuracy.md gives their reasons."""
+
+from typing import Any
+
+import numpy as np
+
+from hgb.errors import InputError
+from hgb.params import Settings
+from hgb.training import notes
+from hgb.training.problem import Problem
+
+_NOT_INHERITED = (
+    "preset",
+    "objective",
+    "n_estimators",
+    "base_score",
+    "early_stopping_rounds",
+    "validation_fraction",
+    "metric",
+    "n_models",
+)
+
+
+def complete(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
+    """`given`, and a value for each parameter that is not to have its plain one."""
+    chosen: dict[str, Any] = {}
+    if problem.loss.largest_step < np.inf:
+        chosen["max_delta_step"] = problem.loss.largest_step
+    if given["preset"] != "plain":
+        chosen |= _balanced(problem, given)
+    if problem.earlier:
+        earlier = notes.chosen_parameters(problem.earlier) if given["preset"] != "plain" else {}
+        chosen |= {name: value for name, value in earlier.items() if name not in _NOT_INHERITED}
+        chosen["vector_leaves"] = problem.earlier.trees.leaves.shape[1] > 1
+    if given.get("sampling") == "gradient" and chosen.get("subsample", 1) == 1:
+        chosen["subsample"] = _gradient_share(problem)
+    if given.get("growth") == "depthwise" and given.get("max_depth"):
+        chosen["max_leaves"] = None
+    if "subsample" in given:
+        chosen.pop("sampling", None)
+    return chosen | given
+
+
+def _balanced(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
+    rows, outputs = problem.count, problem.outputs
+    shared = outputs > 1 and problem.loss.classifies and given.get("monotone_constraints") is None
+    chosen = {
+        "max_leaves": int(np.clip(31 * (rows / 40_000) ** 0.7, 31, 255)),
+        "min_samples_leaf": int(np.clip(rows // 20, 1, 5)),
+        "reg_lambda": min(3.0, 3 * (3 / outputs) ** 1.5) if shared else 3.0 if rows < 100_000 else 15.0,
+        "sampling": "gradient",
+        "subsample": _gradient_share(problem) if given.get("sampling") != "uniform" else 0.8,
+        "colsample_bynode": 0.5 if len(problem.features) > 3 else 1.0,
+        "vector_leaves": shared,
+        "target_statistics": True,
+    }
+    if "n_estimators" not in given:
+        chosen |= {
+            "n_estimators": 2000,
+            "learning_rate": 0.1 if "early_stopping_rounds" in given else final_rate(problem),
+        }
+    return chosen
+
+
+def final_rate(problem: Problem) -> float:
+    return float(f"{np.clip(0.04 * (problem.count / 100_000) ** 0.35, 0.04, 0.15):.2g}")
+
+
+def _gradient_share(problem: Problem) -> float:
+    """Fewer rows do where there are very many, or where few carry the gradient, as with a rare class."""
+    labels = problem.train.labels.take(slice(None, None, problem.bins.rows // 100_000 + 1))
+    targets = problem.loss.encoding_targets(labels, problem.outputs)
+    weight = np.ones(len(targets)) if labels.weight is None else labels.weight / labels.weight.max()
+    sizes = np.linalg.norm(targets - np.average(targets, axis=0, weights=weight), axis=1)
+    evenness = np.average(sizes, weights=weight) / max(np.sqrt(np.average(sizes**2, weights=weight)), 1e-300)
+    share = 0.5 * evenness * min(1, (200_000 / problem.count) ** 0.35)
+    return float(f"{min(0.8, max(share, 0.1, 200 / problem.count)):.2g}")
+
+
+def check(problem: Problem, given: dict[str, Any], settings: Settings, holds_out: bool) -> None:
+    """Refuse what cannot work, and any parameter that would be ignored."""
+    kind, earlier = problem.loss.kind(problem.outputs), problem.earlier
+    monotone = settings.monotone_constraints is not None
+    random = min(settings.subsample, settings.colsample_bytree, settings.colsample_bynode, 1 - settings.split_noise) < 1
+    faults = {
+        "sampling cannot take effect while subsample is 1. Lower subsample.": "sampling" in given
+        and settings.subsample == 1,
+        "validation_fraction cannot take effect: no rows are held out. Set early_stopping_rounds, with no eval_set.": (
+            "validation_fraction" in given and not holds_out
+        ),
+        "vector_leaves cannot take effect: the model has one output.": settings.vector_leaves and problem.outputs == 1,
+        "monotone_constraints cannot hold for three or more classes, whose probabilities add up to 1.": monotone
+        and kind == "multiclass",
+        "monotone_constraints cannot hold with vector_leaves. Set vector_leaves=False.": monotone
+        and settings.vector_leaves,
+        "n_models cannot take effect, as the models would be alike. Lower subsample or colsample_bynode.": (
+            given.get("n_models", 1) > 1 and not (random or settings.dropout_rate or settings.target_statistics)
+        ),
+        "base_score cannot take effect with init_model, which has its own.": earlier and "base_score" in given,
+        "vector_leaves must be as it was for init_model.": earlier
+        and settings.vector_leaves != (earlier.trees.leaves.shape[1] > 1),
+        "dropout_rate with init_model needs n_models=1.": earlier and settings.dropout_rate and settings.n_models > 1,
+    }
+    for message, found in faults.items():
+        if found:
+            raise InputError(message)

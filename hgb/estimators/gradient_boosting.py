@@ -16,42 +16,18 @@ from hgb.errors import InputError
 from hgb.estimators.inputs import read_training
 from hgb.estimators.native import Boosted, BoostedClassifier
 from hgb.estimators.trees import feature_count, fitted_trees, row_count
-from hgb.losses.base import Labels
-from hgb.losses.regression import AbsoluteError, Huber
+from hgb.losses.regression import Huber
 from hgb.metrics.registry import choose_metrics
 from hgb.model.model import Model
 from hgb.params import Settings, check_parameters
+from hgb.rows.partition import MAX_LEAVES
 from hgb.runtime.progress import Bar
 from hgb.runtime.team import Team, team_for
 from hgb.training import notes
 from hgb.training.boosting import Boosting
+from hgb.training.friedman import LeastSquaresBoosting, MovingHuber
 from hgb.training.holdout import positions
 from hgb.training.problem import Problem, pose
-
-_LIGHTEST_CHILD = 1e-3  # of a classifier's hessians; with no λ, less lets a Newton step grow without bound
-
-
-class _MovingHuber(Huber):
-    """Friedman's Huber loss, whose δ is each round's `level` quantile of the absolute errors."""
-
-    level: float
-    rows: Any  # those that are learned from
-
-    def follow(self, labels: Labels, scores: np.ndarray) -> None:
-        errors = np.abs(labels.y - scores[: len(labels.y)])[self.rows]
-        weights = None if labels.weight is None else labels.weight[self.rows]
-        delta = np.quantile(errors, self.level, method="inverted_cdf", weights=weights)
-        vars(self)["huber_delta"] = float(delta or errors.max() or 1)
-
-    def start(self, labels: Labels, outputs: int) -> np.ndarray:
-        return AbsoluteError().start(labels, outputs)
-
-    def gradient_writer(self, labels: Labels, scores: np.ndarray, planes: np.ndarray, team: Team) -> Callable[[], None]:
-        def write() -> None:
-            self.follow(labels, scores[0])
-            Huber(self.huber_delta).gradient_writer(labels, scores, planes, team)()
-
-        return write
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -110,8 +86,6 @@ class _GradientBoosting(Boosted):
 
     def _translated(self, dataset: Dataset) -> dict[str, Any]:
         weight = dataset.rows if dataset.targets.weight is None else dataset.targets.weight.sum()
-        if is_classifier(self):  # splits weigh rows by their hessians, so neither limit would mean the same
-            self._refuse_unless(min_weight_fraction_leaf=0, min_impurity_decrease=0)
         features = len(dataset.features)
         return {
             "objective": self.loss,
@@ -123,9 +97,7 @@ class _GradientBoosting(Boosted):
             "max_leaves": self.max_leaf_nodes,
             "min_samples_split": row_count(self.min_samples_split, dataset.rows, 2),
             "min_samples_leaf": row_count(self.min_samples_leaf, dataset.rows, 1),
-            "min_child_weight": _LIGHTEST_CHILD
-            if is_classifier(self)
-            else self.min_weight_fraction_leaf * weight * self.subsample,
+            "min_child_weight": self.min_weight_fraction_leaf * weight * self.subsample,
             "gamma": self.min_impurity_decrease * weight * self.subsample,
             "reg_lambda": 0.0,
             "colsample_bynode": feature_count(self.max_features, features) / features,
@@ -143,9 +115,8 @@ class _GradientBoosting(Boosted):
             if training.all() or not training.any():
                 raise InputError(f"validation_fraction={self.validation_fraction} cannot split {len(y)} rows in two.")
         if self.loss == "huber":
-            problem = replace(problem, loss=_MovingHuber())
-            vars(problem.loss).update(level=self.alpha, rows=slice(None) if training is None else training)
-        return Boosting(problem, settings, team, training), training
+            problem = replace(problem, loss=MovingHuber(self.alpha, slice(None) if training is None else training))
+        return (LeastSquaresBoosting if is_classifier(self) else Boosting)(problem, settings, team, training), training
 
     def _meter(self, boosting: Boosting, rows: Any, team: Team) -> Callable[[], float]:
         """The present loss on some rows, scaled as scikit-learn reports it."""
@@ -169,6 +140,8 @@ class _GradientBoosting(Boosted):
         with Bar("Training", self.n_estimators, int(self.verbose > 0)) as bar:
             for round_ in range(boosting.rounds, self.n_estimators):
                 boosting.step()
+                if self.max_leaf_nodes is None and len(boosting.trees[-1].leaves) == MAX_LEAVES:
+                    raise InputError(f"Boosted trees have at most {MAX_LEAVES:,} leaves. Set max_leaf_nodes.")
                 losses.append(training_loss())
                 bar.update(round_ + 1, "loss", losses[-1])
                 if monitor is not None and monitor(round_, self, {"train_loss": losses[-1]}):
@@ -182,6 +155,8 @@ class _GradientBoosting(Boosted):
     def _hold(self, model: Model, classes: np.ndarray | None, losses: list[float]) -> None:
         if isinstance(model.loss, Huber):
             model = replace(model, loss=Huber(model.loss.huber_delta))
+        if len(model.base_score) > 1:  # a shift changes no probability, and scikit-learn centres the scores
+            model = replace(model, base_score=model.base_score - model.base_score.mean())
         self._forget()
         self._keep(Booster._holding(replace(model, classes=classes)))
         self.n_estimators_, self.n_trees_per_iteration_ = model.rounds, len(model.base_score)

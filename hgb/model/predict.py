@@ -1,6 +1,7 @@
 """Raw scores from raw values: bin a block of rows, then send the block through each tree."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,15 +9,16 @@ from hgb.data.binning import Edges, bin_rows
 from hgb.data.features import Feature, Number, open_readers
 from hgb.data.readers import ReaderArray
 from hgb.data.table import Table
-from hgb.model.trees import Splits, Trees, go_right, goes_right
+from hgb.model.trees import SPLIT, Splits, Trees, go_right, goes_right
 from hgb.runtime.kernel import Task, helper, invoke, task
-from hgb.runtime.ops import convert, load, minimum, splat, store, where
+from hgb.runtime.ops import convert, load, minimum, prefetch, reinterpret, splat, store, where
 from hgb.runtime.struct import Bytes2, Bytes3, Floats2, Int32s, Int32s2, Struct, aligned, round_up
 from hgb.runtime.team import team_for
 
 _LANES = 256  # rows replayed together
 _REPLAY_SPLITS = 255  # so that a leaf number fits a byte
 _FEW_ROWS = 8
+_SPLIT_WORDS, _LEFT_WORD = SPLIT.itemsize // 4, SPLIT.fields["left"][1] // 4  # type: ignore[index]
 _SLAB_WORK = 300_000_000  # between chances for Python to see Ctrl-C
 
 
@@ -70,9 +72,31 @@ def _replay(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int3
 
 
 @helper
-def _step(splits: Splits, sets: Bytes2, bins: Bytes2, row: int, index: int) -> int:
-    split = splits[index]
-    return where(goes_right(split, sets, bins[split.feature, row]), split.right, split.left)
+def _by_cut(split: Any, _: Bytes2, bin_: int) -> int:
+    return (bin_ - split.missing_right) & 255 > split.cut - split.missing_right
+
+
+@helper
+def _by_cut_or_set(split: Any, sets: Bytes2, bin_: int) -> int:
+    """`goes_right` without its branch, which rows at different splits would mispredict."""
+    by_cut = split.set >> 63 & 1
+    in_set = sets[split.set + by_cut, bin_ >> 3] >> (bin_ & 7)
+    return by_cut & _by_cut(split, sets, bin_) | in_set & 1 - by_cut
+
+
+@helper
+def _descend(side: Any, splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s, walking: Int32s) -> int:
+    """Move the rows that are still walking down a level, and return how many have further to go."""
+    still, words = 0, reinterpret(splits, np.int32)
+    for at in range(count):
+        row = walking[at]
+        split = splits[labels[row]]
+        # The compiler would turn a choice between `left` and `right` into a branch, but not an index.
+        child = words[labels[row] * _SPLIT_WORDS + _LEFT_WORD + side(split, sets, bins[split.feature, row])]
+        prefetch(splits, child & ~(child >> 63))
+        labels[row], walking[still] = child ^ child >> 63, row
+        still += child >= 0
+    return still
 
 
 @helper
@@ -82,13 +106,10 @@ def walk(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s,
         labels[row], walking[row] = 0, row
     remaining = where(len(splits) > 0, count, 0)
     while remaining:
-        still = 0
-        for at in range(remaining):
-            row = walking[at]
-            child = _step(splits, sets, bins, row, labels[row])
-            labels[row], walking[still] = where(child < 0, ~child, child), row
-            still += child >= 0
-        remaining = still
+        if len(sets):
+            remaining = _descend(_by_cut_or_set, splits, sets, bins, remaining, labels, walking)
+        else:
+            remaining = _descend(_by_cut, splits, sets, bins, remaining, labels, walking)
 
 
 @task
@@ -97,11 +118,13 @@ def _predict_block(job: _Prediction, block: int, thread: int) -> None:
     trees, bins, labels, width = job.trees, job.bins[thread], job.labels[thread], job.trees.leaves.shape[1]
     for tree in range(job.first_tree, job.stop_tree):
         first, output = trees.starts[tree].split, trees.headers[tree].output
-        splits, sets = trees.splits[first : trees.starts[tree + 1].split], trees.sets[trees.starts[tree].set :]
+        splits = trees.splits[first : trees.starts[tree + 1].split]
+        sets = trees.sets[trees.starts[tree].set : trees.starts[tree + 1].set]
         if count == 1:
             index = where(len(splits) > 0, 0, -1)
             while index >= 0:
-                index = _step(splits, sets, bins, 0, index)
+                split = splits[index]
+                index = where(goes_right(split, sets, bins[split.feature, 0]), split.right, split.left)
             labels[0] = ~index
         elif count > _FEW_ROWS and len(splits) <= _REPLAY_SPLITS:
             _replay(splits, sets, bins, count, labels)
@@ -116,6 +139,7 @@ def _predict_block(job: _Prediction, block: int, thread: int) -> None:
                 job.scores[start + row, output] += values[labels[row], 0]
         else:
             for row in range(count):
+                prefetch(values, labels[minimum(row + 16, count - 1)])
                 scores, leaf = job.scores[start + row], values[labels[row]]
                 for at in range(0, width - 3, 4):
                     store(scores, at, load(scores, at, 4) + load(leaf, at, 4))
@@ -141,7 +165,7 @@ class Predictor:
         job.held_readers = readers  # type: ignore[attr-defined]
 
     def _job(self, table: Table, trees: range, threads: int) -> _Prediction:
-        block_rows = min(4096 if self._deep else 512, round_up(-(-table.rows // threads), _LANES))
+        block_rows = min(16384 if self._deep else 512, round_up(-(-table.rows // threads), _LANES))
         labels, walking = aligned((2, threads, block_rows), np.int32)
         job = _Prediction(labels=labels, walking=walking)
         self.prepare(job, table, trees, block_rows, threads)

@@ -198,13 +198,15 @@ def _rank_levels(bag: Bag, feature: int, seed: int) -> None:
         mean, share = bag.total[channel] / total_weight, 2 * uniform(seed, -1 - feature * len(levels) - channel) - 1
         for bin_ in range(256):
             keys[bin_] += share * (levels[channel, bin_] - mean * levels[0, bin_])
+    pooled = 0
     for bin_ in range(256):
+        pooled += where(bag.level_rows[bin_] < fewest, bag.level_rows[bin_], 0)
         placed = (bag.level_rows[bin_] >= fewest) | (bin_ == OTHER_BIN)
         key = keys[bin_] / (levels[0, bin_] + _SMOOTHING * total_weight / bag.count)
         # The small factor parts levels whose means are equal, since deeper nodes may need to.
         keys[bin_] = where(placed & (bag.level_rows[bin_] > 0), key * (1 + 1e-12 * bin_) + 1e-200 * (bin_ + 1), np.inf)
     pool = where(keys[OTHER_BIN] < np.inf, keys[OTHER_BIN], 0.0)
-    keys[OTHER_BIN] = pool
+    keys[OTHER_BIN] = where(pooled > 0, pool, keys[OTHER_BIN])
     for bin_ in range(256):
         key, rank = where(keys[bin_] < np.inf, keys[bin_], pool), 1
         for at in range(0, 256, 16):

@@ -22,7 +22,7 @@ _MERGED_SPLITS = 100_000  # a larger forest uses nearly every feature, so listin
 
 
 class Lesson:
-    """What trees that predict a mean are to learn. `y` has a class's number, a value or a row of values for each row."""
+    """What trees that predict a mean are to learn. `y` holds class numbers, values or rows of values."""
 
     def __init__(self, dataset: Dataset, y: np.ndarray, classes: np.ndarray | None, plan: Plan, centre: np.ndarray):
         """`centre` is where each output's score starts."""

@@ -42,7 +42,7 @@ def _effect(X, rng, terms):
 
 
 def synthetic(rows, columns, task="binary", kind="continuous", seed=0):
-    """`kind` is "continuous", "few" (8 values), "missing" (30%) or "categorical" (half the columns, 5 to 200 levels)."""
+    """`kind` is "continuous", "few" (8 values), "missing" (30%) or "categorical" (half of them, 5 to 200 levels)."""
     rng, tested = np.random.default_rng(seed), 50_000
     X = rng.standard_normal((rows + tested, columns), np.float32)
     codes = {}

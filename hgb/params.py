@@ -136,16 +136,10 @@ class Settings:
         255, whole(2, 255), "Bins for each feature, besides the one for missing values.", "max_bin border_count"
     )
     category_smoothing: float = parameter(
-        10.0,
+        30.0,
         NOT_NEGATIVE,
         "Hessian added to each level and each side when sets of categories are searched.",
         "cat_smooth cat_l2",
-    )
-    split_noise: float = parameter(
-        0.0,
-        SHARE_OR_NONE,
-        "Each feature's gain loses a random share, up to this, before they are compared.",
-        "random_strength",
     )
     subsample: float = parameter(1.0, SHARE, "Share of the rows that each tree sees.", "bagging_fraction")
     sampling: str = parameter(

@@ -107,7 +107,7 @@ _ADVICE = {
     "cat_features categorical_feature categorical_column": "pass `categorical` to fit; text columns need nothing",
     "colsample_bylevel rsm": "hgb samples by tree or by node; see colsample_bynode",
     "base_score": "XGBoost's is a prediction, and hgb's a raw score",
-    "random_strength": "split_noise does the same job on another scale",
+    "random_strength": "hgb adds no noise to gains; colsample_bynode does a like job",
     "device device_type task_type gpu_id devices": "hgb runs on the CPU",
 }
 _OBJECTIVES = {

@@ -53,6 +53,7 @@ def _balanced(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
         "colsample_bynode": 0.5 if len(problem.features) > 3 else 1.0,
         "vector_leaves": shared,
         "target_statistics": True,
+        "category_smoothing": 10.0,
     }
     if "n_estimators" not in given:
         chosen |= {
@@ -81,7 +82,7 @@ def check(problem: Problem, given: dict[str, Any], settings: Settings, holds_out
     """Refuse what cannot work, and any parameter that would be ignored."""
     kind, earlier = problem.loss.kind(problem.outputs), problem.earlier
     monotone = settings.monotone_constraints is not None
-    random = min(settings.subsample, settings.colsample_bytree, settings.colsample_bynode, 1 - settings.split_noise) < 1
+    random = min(settings.subsample, settings.colsample_bytree, settings.colsample_bynode) < 1
     faults = {
         "sampling cannot take effect while subsample is 1. Lower subsample.": "sampling" in given
         and settings.subsample == 1,

@@ -17,7 +17,6 @@ class Rules(Struct):
     min_samples_split: int
     max_depth: int
     category_smoothing: float
-    split_noise: float
 
 
 @helper

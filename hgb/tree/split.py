@@ -8,7 +8,6 @@ from hgb.model.trees import SET_BYTES
 from hgb.runtime.kernel import Task, helper, invoke, task
 from hgb.runtime.numerics import times_unit
 from hgb.runtime.ops import Vector, bits, evens, load, maximum, odds, splat, store, truths, where
-from hgb.runtime.random import uniform
 from hgb.runtime.struct import Bytes3, Floats2, Ints, Ints2, Ints3, Struct, aligned, round_up
 from hgb.tree.gain import Rules, joint_similarity, leaf_value, similarity_at
 from hgb.tree.histogram import BIN_WORDS, TILE, Layout, Scales, subtract, tile_of
@@ -171,8 +170,6 @@ def offer(search: Search, side: int, tile: int, scores: Vector, lanes: int) -> i
     for lane in range(TILE):
         if lanes >> lane & 1:
             gain, feature = gains[lane], search.layout.features[tile * TILE + lane]
-            if search.rules.split_noise:
-                gain *= 1 - search.rules.split_noise * uniform(node.seed, -1 - feature)
             if is_better(gain, feature, choice):
                 choice.gain, choice.feature, winner = gain, feature, lane
     return winner

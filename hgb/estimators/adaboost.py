@@ -103,7 +103,7 @@ class _AdaBoost(Estimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         members = zip(self.estimators_, self.estimator_weights_, strict=False)
-        return shares(sum(say * member.feature_importances_ for member, say in members))
+        return shares(np.sum([say * member.feature_importances_ for member, say in members], axis=0))
 
     def _member_predictions(self, X: Any) -> Iterator[np.ndarray]:
         X = self._rows_for_members(X, reset=False)
@@ -184,8 +184,8 @@ class AdaBoostRegressor(RegressorMixin, _AdaBoost):
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return WeightedMedian(self.estimator_weights_).predict(self._scores(X))
+        return WeightedMedian(self.estimator_weights_.tolist()).predict(self._scores(X))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
-        values, median = self._scores(X), WeightedMedian(self.estimator_weights_)
+        values, median = self._scores(X), WeightedMedian(self.estimator_weights_.tolist())
         return (median.predict(values[:, : count + 1]) for count in range(values.shape[1]))

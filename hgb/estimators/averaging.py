@@ -21,6 +21,8 @@ from hgb.training.forest import Bags, Lesson, as_list, grow_forest, out_of_bag
 
 
 class Averaging(Estimator):
+    _draws: list[tuple[Bags, int, np.ndarray | None]]  # by tree: its bags, its seed and the rows that had weight
+
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, np.ndarray | None, Model | None]:
         """The data, its classes and the model that `warm_start` adds to."""
         if self.oob_score and not self.bootstrap:
@@ -67,7 +69,7 @@ class Averaging(Estimator):
 
     def _score_out_of_bag(self, dataset: Dataset) -> None:
         model, rows = self._model, dataset.table.rows
-        if len({(bags.rows.rows, None if kept is None else kept.tobytes()) for bags, _, kept in self._draws}) > 1:
+        if len({(bags.row_count, None if kept is None else kept.tobytes()) for bags, _, kept in self._draws}) > 1:
             raise InputError("oob_score with warm_start needs the same rows in every fit.")
         left_out = (np.bincount(self._sample(*draw), minlength=rows) == 0 for draw in self._draws)
         scores, counts = out_of_bag(model, dataset.table, left_out, self.n_jobs)
@@ -103,7 +105,7 @@ class Averaging(Estimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the fall in impurity, averaged over the trees."""
-        return shares(sum(tree.feature_importances_ for tree in self.estimators_))
+        return shares(np.sum([tree.feature_importances_ for tree in self.estimators_], axis=0))
 
     def predict(self, X: Any) -> np.ndarray:
         return self._model.predictions(self._scores(X))

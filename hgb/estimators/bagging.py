@@ -82,7 +82,8 @@ class _Bagging(Averaging):
         peer = (self._peer() if peer is None else peer).set_params(**params).fit(X, y, sample_weight=sample_weight)
         self._forget()
         self.bagging_ = peer
-        vars(self).update({name: getattr(peer, name) for name in _COPIED.split() if hasattr(peer, name)})
+        for name in vars(peer).keys() & _COPIED.split():
+            setattr(self, name, getattr(peer, name))
 
     @property
     def estimators_(self) -> list[Any]:

@@ -22,6 +22,8 @@ class Estimator(BaseEstimator):
 
     _peer: ClassVar[Any]  # scikit-learn's class of the same name, whose rules for parameters apply
     _own_constraints: ClassVar[dict[str, list[Any]]] = {}
+    classes_: Any  # these two are lists if y has several columns
+    n_classes_: Any
 
     def _check_parameters(self) -> None:
         constraints = self._peer._parameter_constraints | self._own_constraints
@@ -90,7 +92,7 @@ class Estimator(BaseEstimator):
 
 
 class Classifier(ClassifierMixin):
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Any) -> Any:
         probabilities = self.predict_proba(X)
         with np.errstate(divide="ignore"):
             return list(map(np.log, probabilities)) if isinstance(probabilities, list) else np.log(probabilities)

@@ -55,6 +55,10 @@ class Bags:
     columns: Urn | None = None
     balanced: bool = False  # whether the classes weigh the same in each bag
 
+    @property
+    def row_count(self) -> int:
+        return self.rows.rows if isinstance(self.rows, Urn) else len(self.rows)
+
     def row_weights(self, seed: int) -> np.ndarray:
         return self.rows.counts(seed) if isinstance(self.rows, Urn) else self.rows
 

@@ -48,9 +48,8 @@ def test_a_regression_tree_is_scikit_learns(params, missing):
     X, signal, weights = few_valued(1, missing=missing)
     y = np.floor(np.exp(signal / 2) * 1e4) * (signal > 0) if "criterion" in params else signal
     own = RandomForestRegressor(1, bootstrap=False, **params).fit(X, y, weights)
-    np.testing.assert_allclose(
-        own.predict(X), DecisionTreeRegressor(**params).fit(X, y, weights).predict(X), 1e-8, 1e-8
-    )
+    peer = DecisionTreeRegressor(random_state=0, **params).fit(X, y, weights)  # its Poisson tree depends on the seed
+    np.testing.assert_allclose(own.predict(X), peer.predict(X), 1e-8, 1e-8)
 
 
 def test_several_targets_and_importances_are_scikit_learns():

@@ -38,6 +38,7 @@ from hgb.tree.histogram import (
 
 _SPARE = 128  # places after a list of rows that vector writes and prefetches may touch
 _BLOCK = 1024
+_SMALL_ROWS = 2048  # for each thread that can work; a node up to this size is shared out by tiles
 
 
 class Filler(Struct):
@@ -64,7 +65,7 @@ class Filler(Struct):
         layout = grower.search.layout
         super().__init__(grower=grower, layout=layout, partition=partition, sample=sample)
         # By tiles, at most one thread a tile can work; by rows, every thread adds a histogram to merge.
-        self.small_limit = 0 if partition.bins.sparse else SMALL * min(threads, len(layout.heights), 4)
+        self.small_limit = 0 if partition.bins.sparse else _SMALL_ROWS * min(threads, len(layout.heights), 4)
         self.thread_rows = aligned((threads, partition.shard_rows + _SPARE), np.int32)
         self.gathered, self.gathered_count = aligned(self.small_limit + _SPARE, np.int32), aligned(16, np.int64)
         self.own_used = aligned((threads, 16), np.int64)
@@ -76,9 +77,6 @@ class Filler(Struct):
         self.last_stride = max(TILE, 1 << last.bit_length())
         self.by_row = aligned(bins.padded_rows * (full * PANEL + self.last_stride), np.uint8)
         team.run(_transpose, self, -(-bins.padded_rows // _BLOCK))
-
-
-SMALL = 2048
 
 
 @helper

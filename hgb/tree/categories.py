@@ -9,20 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from hgb.data.binning import WORD
 from hgb.model.trees import SET_BYTES
 from hgb.runtime.kernel import helper, task
 from hgb.runtime.numerics import times_unit
 from hgb.runtime.ops import (
-    Vector,
     bits,
+    count_bits,
     load,
     maximum,
     minimum,
     reinterpret,
+    shift_right,
     splat,
     store,
-    truths,
     where,
+    write_set_bits,
 )
 from hgb.runtime.struct import Ints, aligned
 from hgb.tree.histogram import BIN_WORDS, TILE, tile_of
@@ -51,111 +53,127 @@ def _sorting_network() -> np.ndarray:
 
 @functools.cache
 def _networks() -> tuple[np.ndarray, np.ndarray]:
-    """The networks for 16, 32, 48, ... items end to end, as offsets into a tile's keys, and where each starts."""
+    """The networks for 8, 16, 24, ... items end to end, as offsets into a tile's keys, and where each starts."""
     pairs = _sorting_network()
     networks = []
-    for size in range(16, 257, 16):
+    for size in range(8, 257, 8):
         enclosing = 1 << (size - 1).bit_length()
         prefix = pairs[: np.argmax(np.append(pairs[:, 1], 256) >= enclosing)]
         networks.append(prefix[prefix[:, 1] < size])
-    return np.concatenate(networks) * TILE, np.cumsum([0, *map(len, networks)])
+    return np.concatenate(networks, dtype=np.int32) * TILE, np.cumsum([0, *map(len, networks)])
 
 
 def prepare(search: Search, threads: int) -> None:
     search.sorting_network, search.network_starts = _networks()
     search.ordered = aligned((threads, search.layout.planes * _ROOM * BIN_WORDS), np.int64)
     search.order = aligned((threads, 2 * 256 * TILE), np.int64)
+    search.placed, search.placed_lanes = aligned((threads, 256 + WORD), np.int32), aligned((threads, 256), np.uint8)
 
 
 @helper
-def _channel(search: Search, cells: Ints, height: int, bin_: int, channel: int) -> Vector:
-    first, second = cell_pair(cells, (channel >> 1) * height + bin_)
-    return times_unit(second if channel & 1 else first, search.scales.units[channel])
+def _collect(search: Search, cells: Ints, tile: int, lanes: int, thread: int) -> int:
+    """Move each feature's placed levels up to the first bins of the scratch tile, and return the most that any has.
+
+    Each one's key starts as its bin.
+    """
+    height, stop, most = search.layout.heights[tile], search.layout.category_heights[tile], 0
+    keys, placed, placed_lanes = search.order[thread], search.placed[thread], search.placed_lanes[thread]
+    fewest = maximum(1, minimum(int(search.rules.category_smoothing), search.rules.min_samples_leaf))
+    count_mask, ordered = (1 << search.scales.count_bits) - 1, search.ordered[thread]
+    for bin_ in range(stop):
+        placed_lanes[bin_] = bits(cell_pair(cells, bin_)[0] & count_mask >= fewest)
+    for lane in range(TILE):
+        count = 0
+        for first in range(0, where(lanes >> lane & 1 != 0, stop, 0), WORD):
+            mask = bits(load(placed_lanes, first, WORD) & 1 << lane != 0)
+            mask &= shift_right(-1, maximum(first + WORD - stop, 0))
+            write_set_bits(placed, count, mask, first)
+            count += count_bits(mask)
+        for rank in range(most, count):
+            store(keys, rank * TILE, splat(_UNPLACED, np.int64, TILE))
+        most = maximum(count, most)
+        for plane in range(search.layout.planes):
+            source, target = cells[plane * height * BIN_WORDS + 2 * lane :], ordered[plane * _ROOM * BIN_WORDS :]
+            for rank in range(count):
+                keys[rank * TILE + lane] = placed[rank]
+                store(target, rank * BIN_WORDS + 2 * lane, load(source, placed[rank] * BIN_WORDS, 2))
+    return most
 
 
 @helper
-def _hessians(search: Search, cells: Ints, bin_: int) -> Vector:
-    return times_unit(cell_pair(cells, bin_)[0] >> search.scales.count_bits, search.scales.units[0])
-
-
-@helper
-def _write_keys(search: Search, node: int, cells: Ints, height: int, lanes: int, keys: Ints) -> None:
+def _write_keys(search: Search, node: int, cells: Ints, count: int, keys: Ints) -> None:
     """Integers that sort as G / H does, with the bin in the low byte, by the channel that varies most."""
-    smoothing, count_bits = search.rules.category_smoothing, search.scales.count_bits
-    fewest = maximum(1, minimum(int(smoothing), search.rules.min_samples_leaf))
-    total_hessian = (search.sums[node, 0] >> count_bits) * search.scales.units[0]
+    smoothing, hessian_shift, units = search.rules.category_smoothing, search.scales.count_bits, search.scales.units
+    total_hessian = (search.sums[node, 0] >> hessian_shift) * units[0]
     widest, fresh = splat(-1.0, np.float64, TILE), keys[256 * TILE :]
     for channel in range(1, 2 * search.layout.planes):
-        mean = search.sums[node, channel] * search.scales.units[channel] / maximum(total_hessian, 1e-300)
+        mean = search.sums[node, channel] * units[channel] / maximum(total_hessian, 1e-300)
         spread = splat(0.0, np.float64, TILE)
-        for bin_ in range(height):
-            hessian = _hessians(search, cells, bin_)
-            excess = _channel(search, cells, height, bin_, channel) - mean * hessian
-            ratio = excess / maximum(hessian + smoothing, 1e-300)
-            spread += excess * ratio
+        for rank in range(count):
+            hessian = times_unit(cell_pair(cells, rank)[0] >> hessian_shift, units[0])
+            first, second = cell_pair(cells, (channel >> 1) * _ROOM + rank)
+            excess = times_unit(second if channel & 1 else first, units[channel]) - mean * hessian
+            ratio, old = excess / maximum(hessian + smoothing, 1e-300), load(keys, rank * TILE, TILE)
+            spread += where(old < _UNPLACED, excess * ratio, 0.0)
             key = reinterpret(ratio, np.int64)
             key = (key ^ (key >> 63) & 2**63 - 1) & -256
-            placed = truths(lanes, TILE) & (cell_pair(cells, bin_)[0] & (1 << count_bits) - 1 >= fewest)
-            store(fresh, bin_ * TILE, where(placed, key, _UNPLACED) | bin_)
-        for at in range(0, height * TILE, TILE):
+            store(fresh, rank * TILE, where(old < _UNPLACED, key | old & 255, _UNPLACED))
+        for at in range(0, count * TILE, TILE):
             store(keys, at, where(spread > widest, load(fresh, at, TILE), load(keys, at, TILE)))
         widest = maximum(spread, widest)
 
 
 @helper
-def _sort(search: Search, keys: Ints, height: int) -> None:
-    size = (height - 1) >> 4
-    for at in range(height, 16 * size + 16):
-        store(keys, at * TILE, splat(_UNPLACED + 255, np.int64, TILE))
+def _sort(search: Search, keys: Ints, count: int) -> None:
+    size, network = (count - 1) >> 3, search.sorting_network
+    for at in range(count, 8 * size + 8):
+        store(keys, at * TILE, splat(_UNPLACED, np.int64, TILE))
     for pair in range(search.network_starts[size], search.network_starts[size + 1]):
-        low, high = search.sorting_network[pair, 0], search.sorting_network[pair, 1]
+        low, high = network[pair, 0], network[pair, 1]
         a, b = load(keys, low, TILE), load(keys, high, TILE)
         store(keys, low, minimum(a, b))
         store(keys, high, maximum(a, b))
 
 
 @helper
-def _reorder(search: Search, node: int, cells: Ints, height: int, keys: Ints, ordered: Ints) -> int:
-    """Copy the placed levels in order to bins 1, 2, ..., pool the rest in bin 0, and return the bins in use."""
-    used = 0
-    while used < minimum(height, 255) and bits(load(keys, used * TILE, TILE) < _UNPLACED):
-        used += 1
+def _reorder(search: Search, node: int, cells: Ints, height: int, keys: Ints, count: int, ordered: Ints) -> None:
+    """Copy the placed levels in order to bins 1, 2, ..., and pool the rest in bin 0."""
     for plane in range(search.layout.planes):
         source, target = cells[plane * height * BIN_WORDS :], ordered[plane * _ROOM * BIN_WORDS :]
+        for at in range(0, (count + 1) * BIN_WORDS, BIN_WORDS):
+            store(target, at, splat(0, np.int64, BIN_WORDS))
         for lane in range(TILE):
-            rest = load(search.sums[node], 2 * plane, 2)
-            for rank in range(used):
-                key = keys[rank * TILE + lane]
-                cell = load(source, (key & 255) * BIN_WORDS + 2 * lane, 2) & where(key < _UNPLACED, -1, 0)
-                store(target, (rank + 1) * BIN_WORDS + 2 * lane, cell)
-                rest -= cell
-            store(target, 2 * lane, rest)
-    return used + 1
+            rest, rank = load(search.sums[node], 2 * plane, 2), 0
+            while rank < count and keys[rank * TILE + lane] < _UNPLACED:
+                cell = load(source, (keys[rank * TILE + lane] & 255) * BIN_WORDS + 2 * lane, 2)
+                rest, rank = rest - cell, rank + 1
+                store(target, rank * BIN_WORDS + 2 * lane, cell)
+            if rank:
+                store(target, 2 * lane, rest)
 
 
 @task
 def search_categories(score: Any, search: Search, tile_and_side: int, thread: int) -> None:
     tile, side = tile_and_side >> 1, tile_and_side & 1
-    node, height, keys, ordered = (
-        search.sides[side],
-        search.layout.heights[tile],
-        search.order[thread],
-        search.ordered[thread],
-    )
+    node, keys, ordered = search.sides[side], search.order[thread], search.ordered[thread]
     cells = tile_of(search.layout, search.pool[search.nodes[node].slot], tile)
     lanes = search.allowed[side, tile] & search.layout.categorical[tile]
-    _write_keys(search, node, cells, height, lanes, keys)
-    _sort(search, keys, height)
-    used = _reorder(search, node, cells, height, keys, ordered)
+    count = _collect(search, cells, tile, lanes, thread)
+    if not count:
+        return
+    _write_keys(search, node, ordered, count, keys)
+    _sort(search, keys, count)
+    count = minimum(count, 255)  # a cut has eight bits
+    _reorder(search, node, cells, search.layout.heights[tile], keys, count, ordered)
     reg_lambda = search.rules.reg_lambda + search.rules.category_smoothing
-    scores, cuts = scan(score, search, node, tile, ordered, _ROOM, used, reg_lambda, thread)
-    lane = offer(search, side, tile, scores, lanes)
+    gains, cuts = scan(score, search, (node, tile, ordered, _ROOM), count + 1, reg_lambda, ordered[:0], thread)
+    lane = offer(search, side, tile, gains, lanes)
     if lane < 0:
         return
     choice, members = search.choices[side, tile], search.choice_sets[side, tile]
     pool_right = settle_left(search, side, tile, ordered, _ROOM, lane, cuts[lane])
     store(members, 0, splat(where(pool_right, 255, 0), np.uint8, SET_BYTES))
-    for rank in range(used - 1):
+    for rank in range(count):
         key = keys[rank * TILE + lane]
         if key < _UNPLACED and (rank >= cuts[lane] & 255) != pool_right:
             members[(key & 255) >> 3] ^= 1 << (key & 7)

@@ -35,6 +35,25 @@ def joint_similarity(
 
 
 @helper
+def lead(left_gradient: Any, left_hessian: Any, gradient: float, hessian: float, reg_lambda: float) -> Any:
+    """How far a left child's G is from its share of the node's."""
+    return left_gradient - gradient / (hessian + 2 * reg_lambda) * (left_hessian + reg_lambda)
+
+
+@helper
+def gain_from_leads(leads: Any, left_hessian: Any, hessian: float, cost: float, reg_lambda: float) -> Any:
+    """Left + right − parent similarity, from Σ lead². This form has one division, and cancels no large terms."""
+    left, both = left_hessian + reg_lambda, hessian + 2 * reg_lambda
+    return leads * both / (left * (both - left)) - cost
+
+
+@helper
+def cost_of_splitting(parent: float, hessian: float, own_lambda: float, reg_lambda: float) -> float:
+    """The similarity that a node loses if split with no lead, since each child pays `reg_lambda`."""
+    return parent * (2 * reg_lambda - own_lambda) / (hessian + 2 * reg_lambda)
+
+
+@helper
 def leaf_value(gradient: Any, hessian: Any, reg_lambda: float, reg_alpha: float, lower: float, upper: float) -> Any:
     """−G / (H + λ), with G shrunk towards 0 by α, held between bounds."""
     shrunk = gradient - maximum(minimum(gradient, reg_alpha), -reg_alpha)

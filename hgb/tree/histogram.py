@@ -51,6 +51,8 @@ class Layout(Struct):
     slots: int
     features: Ints  # by slot, padded to whole tiles with -1
     heights: Ints
+    number_heights: Ints  # of a tile's features of each kind
+    category_heights: Ints
     starts: Ints
     categorical: Ints  # a bit for each of a tile's features
 
@@ -60,10 +62,13 @@ class Layout(Struct):
         tiles = -(-len(order) // TILE)
         features = np.full(tiles * TILE, -1)
         features[: len(order)] = order
-        tile_heights = np.append(heights, 0)[features].reshape(tiles, TILE).max(axis=1)
+        numbers, categories = (
+            np.append(heights * (categorical == kind), 1)[features].reshape(tiles, TILE).max(axis=1) for kind in (0, 1)
+        )
+        tile_heights = np.maximum(numbers, categories)
         starts = np.concatenate([[0], np.cumsum(tile_heights * planes * BIN_WORDS)])
         super().__init__(planes=planes, slots=len(order), features=features, heights=tile_heights, starts=starts)
-        self.categorical = self.tile_masks(categorical)
+        self.number_heights, self.category_heights, self.categorical = numbers, categories, self.tile_masks(categorical)
 
     def tile_masks(self, chosen: np.ndarray) -> np.ndarray:
         """A truth value for each feature, as a bit for each of a tile's features."""

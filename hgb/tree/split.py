@@ -7,9 +7,9 @@ import numpy as np
 from hgb.model.trees import SET_BYTES
 from hgb.runtime.kernel import Task, helper, invoke, task
 from hgb.runtime.numerics import times_unit
-from hgb.runtime.ops import Vector, bits, evens, load, maximum, odds, splat, store, truths, where
-from hgb.runtime.struct import Bytes3, Floats2, Ints, Ints2, Ints3, Struct, aligned, round_up
-from hgb.tree.gain import Rules, joint_similarity, leaf_value, similarity_at
+from hgb.runtime.ops import Vector, bits, evens, load, maximum, odds, reinterpret, shift_right, splat, store, where
+from hgb.runtime.struct import Bytes2, Bytes3, Floats2, Int32s2, Ints, Ints2, Ints3, Struct, aligned, round_up
+from hgb.tree.gain import Rules, cost_of_splitting, gain_from_leads, lead, leaf_value, similarity_at
 from hgb.tree.histogram import BIN_WORDS, TILE, Layout, Scales, subtract, tile_of
 
 _CHOICE = [
@@ -33,7 +33,10 @@ CANDIDATE = np.dtype(
     ]
 )
 ALL_VALUES = 255  # the cut that parts missing from present
+_CUT_BITS = 511  # while a scan runs, the last bits of a gain hold its cut
 _ROUNDING = 1e-12  # a gain below this share of the parent's similarity is noise in the last digits
+
+Whole = tuple[float, float, float, float]  # the node's G and H, its cost of splitting, and the children's λ
 
 
 class Search(Struct):
@@ -54,7 +57,9 @@ class Search(Struct):
     running: Ints2  # by thread, the sums of the planes after the first
     ordered: Ints2  # by thread, a tile with its categories sorted
     order: Ints2
-    sorting_network: Ints2
+    placed: Int32s2  # by thread, the bins of one feature that have enough rows
+    placed_lanes: Bytes2  # by thread and bin, a bit for each feature that has enough rows there
+    sorting_network: Int32s2
     network_starts: Ints
     search_tile: Task
     search_categories: Task
@@ -72,43 +77,41 @@ class Search(Struct):
 
 
 @helper
-def plain_score(
-    search: Search, place: Any, left: tuple[Vector, Vector], right: tuple[Vector, Vector], reg_lambda: float
-) -> Vector:
-    """A score is the two children's similarity. `left` and `right` are (G, H); `place` says where the scan is."""
-    return joint_similarity(left[0] * left[0], left[1], right[0] * right[0], right[1], reg_lambda)
+def plain_score(search: Search, place: Any, left: tuple[Vector, Vector], whole: Whole) -> Vector:
+    """A score is a split's gain. `left` is the left child's (G, H), and `place` says where the scan is."""
+    gradient, hessian, cost, reg_lambda = whole
+    ahead = lead(left[0], left[1], gradient, hessian, reg_lambda)
+    return gain_from_leads(ahead * ahead, left[1], hessian, cost, reg_lambda)
 
 
 @helper
-def channels_score(
-    search: Search, place: Any, left: tuple[Vector, Vector], right: tuple[Vector, Vector], reg_lambda: float
-) -> Vector:
-    """Σ G² / (H + λ) over several gradient channels that share a hessian."""
-    node, _, cells, height, bin_, running = place
-    left_squares, right_squares = left[0] * left[0], right[0] * right[0]
+def channels_score(search: Search, place: Any, left: tuple[Vector, Vector], whole: Whole) -> Vector:
+    """For several gradient channels that share a hessian."""
+    (node, _, cells, height, bin_, running), (gradient, hessian, cost, reg_lambda) = place, whole
+    ahead, units = lead(left[0], left[1], gradient, hessian, reg_lambda), search.scales.units
+    leads = ahead * ahead
     for plane in range(1, search.layout.planes):
         sums = load(running, plane * BIN_WORDS, BIN_WORDS) + load(cells, (plane * height + bin_) * BIN_WORDS, BIN_WORDS)
         store(running, plane * BIN_WORDS, sums)
-        first, second = cell_pair(running, plane)
-        first_unit, second_unit = search.scales.units[2 * plane], search.scales.units[2 * plane + 1]
-        a, b = times_unit(first, first_unit), times_unit(second, second_unit)
-        left_squares += a * a + b * b
-        a, b = search.sums[node, 2 * plane] * first_unit - a, search.sums[node, 2 * plane + 1] * second_unit - b
-        right_squares += a * a + b * b
-    return joint_similarity(left_squares, left[1], right_squares, right[1], reg_lambda)
+        (first, second), totals = cell_pair(running, plane), search.sums[node][2 * plane :]
+        first_unit, second_unit = units[2 * plane], units[2 * plane + 1]
+        a = lead(times_unit(first, first_unit), left[1], totals[0] * first_unit, hessian, reg_lambda)
+        b = lead(times_unit(second, second_unit), left[1], totals[1] * second_unit, hessian, reg_lambda)
+        leads += a * a + b * b
+    return gain_from_leads(leads, left[1], hessian, cost, reg_lambda)
 
 
 @helper
-def constrained_score(
-    search: Search, place: Any, left: tuple[Vector, Vector], right: tuple[Vector, Vector], reg_lambda: float
-) -> Vector:
+def constrained_score(search: Search, place: Any, left: tuple[Vector, Vector], whole: Whole) -> Vector:
     """With α, bounds on the values, and monotone constraints."""
-    node, alpha = search.nodes[place[0]], search.rules.reg_alpha
+    node, alpha, reg_lambda = search.nodes[place[0]], search.rules.reg_alpha, whole[3]
+    right = whole[0] - left[0], whole[1] - left[1]
     left_value = leaf_value(left[0], left[1], reg_lambda, alpha, node.lower, node.upper)
     right_value = leaf_value(right[0], right[1], reg_lambda, alpha, node.lower, node.upper)
-    score = similarity_at(left_value, left[0], left[1], reg_lambda, alpha)
-    score += similarity_at(right_value, right[0], right[1], reg_lambda, alpha)
-    return where((right_value - left_value) * load(search.directions[place[1]], 0, TILE) >= 0, score, -np.inf)
+    both = similarity_at(left_value, left[0], left[1], reg_lambda, alpha)
+    both += similarity_at(right_value, right[0], right[1], reg_lambda, alpha)
+    agrees = (right_value - left_value) * load(search.directions[place[1]], 0, TILE) >= 0
+    return where(agrees, both - node.similarity, 0.0)
 
 
 @helper
@@ -122,56 +125,58 @@ def cell_pair(cells: Ints, bin_: int) -> tuple[Vector, Vector]:
 def scan(
     score: Any,
     search: Search,
-    node: int,
-    tile: int,
-    cells: Ints,
-    height: int,
+    place: tuple[int, int, Ints, int],
     stop: int,
     reg_lambda: float,
+    parent: Ints,
     thread: int,
 ) -> tuple[Vector, Vector]:
-    """Each feature's best score, and its cut: the last bin on the left, plus 256 if bin 0 is on the left too."""
+    """Each feature's best gain, and its cut: the last bin on the left, plus 256 if bin 0 is on the left too.
+
+    `place` is (node, tile, cells, height). Unless `parent` is empty, bins 1 to `stop` of the first plane are also
+    subtracted from it, since waiting for that memory costs nothing here.
+    """
+    node, tile, cells, height = place
     rules, units, count_bits = search.rules, search.scales.units, search.scales.count_bits
     count_mask, fewest = (1 << count_bits) - 1, rules.min_samples_leaf
     most = search.nodes[node].count - fewest
     hessian_unit, gradient_unit = units[0], units[1]
-    total_hessian, total_gradient = (
-        (search.sums[node, 0] >> count_bits) * hessian_unit,
-        search.sums[node, 1] * gradient_unit,
-    )
-    lightest = maximum(rules.min_child_weight, where(reg_lambda > 0, 0.0, hessian_unit))
-    running = search.running[thread]
-    best, best_cut = splat(-np.inf, np.float64, TILE), splat(0, np.int64, TILE)
+    total_hessian = (search.sums[node, 0] >> count_bits) * hessian_unit
+    cost = cost_of_splitting(search.nodes[node].similarity, total_hessian, rules.reg_lambda, reg_lambda)
+    whole = search.sums[node, 1] * gradient_unit, total_hessian, cost, reg_lambda
+    lightest = maximum(rules.min_child_weight, where(reg_lambda > 1e-6 * hessian_unit, 0.0, hessian_unit))
+    running, best = search.running[thread], splat(0, np.int64, TILE)
     missing_first, missing_second = cell_pair(cells, 0)
     for with_missing in range(where(bits(missing_first != 0) != 0, 2, 1)):
         first, second = missing_first & -with_missing, missing_second & -with_missing
         for plane in range(1, search.layout.planes):
             store(running, plane * BIN_WORDS, load(cells, plane * height * BIN_WORDS, BIN_WORDS) & -with_missing)
-        cut = splat(256 * with_missing, np.int64, TILE)
+        countdown, subtracts = splat(_CUT_BITS - 256 * with_missing, np.int64, TILE), len(parent) * (1 - with_missing)
         for bin_ in range(1, stop):
             bin_first, bin_second = cell_pair(cells, bin_)
-            first, second, cut = first + bin_first, second + bin_second, cut + 1
-            count, hessian = first & count_mask, times_unit(first >> count_bits, hessian_unit)
-            gradient = times_unit(second, gradient_unit)
-            other = total_gradient - gradient, total_hessian - hessian
-            found = score(search, (node, tile, cells, height, bin_, running), (gradient, hessian), other, reg_lambda)
-            allowed = (count >= fewest) & (count <= most) & (hessian >= lightest) & (other[1] >= lightest)
-            found = where(allowed, found, -np.inf)
-            best, best_cut = maximum(found, best), where(found > best, cut, best_cut)
-    return best, best_cut
+            if subtracts:
+                at = bin_ * BIN_WORDS
+                store(parent, at, load(parent, at, BIN_WORDS) - load(cells, at, BIN_WORDS))
+            first, second, countdown = first + bin_first, second + bin_second, countdown - 1
+            count, hessian = first & count_mask, times_unit(shift_right(first, count_bits), hessian_unit)
+            left = times_unit(second, gradient_unit), hessian
+            gain = reinterpret(score(search, (node, tile, cells, height, bin_, running), left, whole), np.int64)
+            allowed = (count >= fewest) & (count <= most) & (hessian >= lightest)
+            allowed &= hessian <= total_hessian - lightest
+            best = where(allowed, maximum(gain & ~_CUT_BITS | countdown, best), best)
+    return reinterpret(best & ~_CUT_BITS, np.float64), ~best & _CUT_BITS
 
 
 @helper
-def offer(search: Search, side: int, tile: int, scores: Vector, lanes: int) -> int:
+def offer(search: Search, side: int, tile: int, gains: Vector, lanes: int) -> int:
     """Make the best of these features the tile's choice if it beats the present one; return its lane, or -1."""
     node, choice, winner = search.nodes[search.sides[side]], search.choices[side, tile], -1
-    gains = scores - node.similarity
-    lanes &= bits(truths(lanes, TILE) & (gains > search.rules.gamma + _ROUNDING * abs(node.similarity)))
+    lanes &= bits(gains > search.rules.gamma + _ROUNDING * abs(node.similarity))
     for lane in range(TILE):
-        if lanes >> lane & 1:
-            gain, feature = gains[lane], search.layout.features[tile * TILE + lane]
-            if is_better(gain, feature, choice):
-                choice.gain, choice.feature, winner = gain, feature, lane
+        gain, feature = gains[lane], search.layout.features[tile * TILE + lane]
+        wins = (lanes >> lane & 1 != 0) & is_better(gain, feature, choice)
+        choice.gain, choice.feature = where(wins, gain, choice.gain), where(wins, feature, choice.feature)
+        winner = where(wins, lane, winner)
     return winner
 
 
@@ -209,20 +214,23 @@ def _centre_cut(cells: Ints, height: int, lane: int, cut: int) -> int:
 @task
 def search_tile(score: Any, search: Search, tile: int, thread: int) -> None:
     """Search a tile for both sides, once side 0's cells are in the pool."""
-    layout, height = search.layout, search.layout.heights[tile]
-    filled = tile_of(layout, search.pool[search.nodes[search.sides[0]].slot], tile)
-    for side in range(where(search.sides[1] < 0, 1, 2)):
+    layout, height, sides = search.layout, search.layout.heights[tile], where(search.sides[1] < 0, 1, 2)
+    parent = tile_of(layout, search.pool[search.nodes[search.sides[sides - 1]].slot], tile)
+    for side in range(sides):
         node, choice = search.sides[side], search.choices[side, tile]
         cells = tile_of(layout, search.pool[search.nodes[node].slot], tile)
-        if side:
-            subtract(cells, filled)
-        choice.gain = 0.0
+        unsubtracted = parent[: where(side + 1 < sides, len(parent), 0)]
+        choice.gain, stop, reg_lambda = 0.0, 1, search.rules.reg_lambda
         lanes = search.allowed[side, tile] & ~layout.categorical[tile]
         if lanes:
-            scores, cuts = scan(score, search, node, tile, cells, height, height, search.rules.reg_lambda, thread)
-            lane = offer(search, side, tile, scores, lanes)
+            stop = layout.number_heights[tile]
+            gains, cuts = scan(score, search, (node, tile, cells, height), stop, reg_lambda, unsubtracted, thread)
+            lane = offer(search, side, tile, gains, lanes)
             if lane >= 0:
                 choice.missing_right = settle_left(search, side, tile, cells, height, lane, cuts[lane])
                 choice.cut = _centre_cut(cells, height, lane, cuts[lane] & 255)
+        if len(unsubtracted):
+            subtract(parent[:BIN_WORDS], cells)
+            subtract(parent[stop * BIN_WORDS :], cells[stop * BIN_WORDS :])
         if search.allowed[side, tile] & layout.categorical[tile]:
             invoke(search.search_categories, search, 2 * tile + side, thread)

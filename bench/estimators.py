@@ -1,6 +1,6 @@
 """hgb.estimators against scikit-learn's classes of the same names, with default parameters and the same cores.
 
-    python -m bench.estimators --data FOLDER --tables diamonds fars [--families RandomForest] [--trees 10]
+    python -m bench.estimators --data FOLDER --tables diamonds fars [--families RandomForest] [--rows 50000]
 
 A table is one of the folder's, or "binary", "multiclass" or "regression" for 100,000 × 28 synthetic values.
 scikit-learn gets text as whole-number codes and, where it takes no NaN, medians; neither is timed.
@@ -8,6 +8,8 @@ scikit-learn gets text as whole-number codes and, where it takes no NaN, medians
 
 import argparse
 import time
+import timeit
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -29,8 +31,8 @@ def timed(model, X, y, X_test, y_test):
     began = time.perf_counter()
     model.fit(X, y)
     fitted = time.perf_counter()
-    model.predict(X_test)
-    return fitted - began, time.perf_counter() - fitted, model.score(X_test, y_test)
+    predicting = np.median(timeit.repeat(lambda: model.predict(X_test), number=1, repeat=3))
+    return fitted - began, predicting, model.score(X_test, y_test)
 
 
 def compare(table, split, family, trees, repeats):
@@ -49,7 +51,7 @@ def compare(table, split, family, trees, repeats):
     ]
     own, peer = np.median(runs, axis=0)
     print(
-        f"| {table} | {name} | {own[0]:.2f} s | {peer[0] / own[0]:.1f}x | {peer[1] / own[1]:.1f}x "
+        f"| {table} | {len(split.y):,} | {family} | {own[0]:.2f} s | {peer[0] / own[0]:.1f}x | {peer[1] / own[1]:.1f}x "
         f"| {own[2]:.4f} | {peer[2]:.4f} |",
         flush=True,
     )
@@ -61,13 +63,15 @@ def main():
     parser.add_argument("--tables", nargs="+", default=["binary", "regression"])
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     parser.add_argument("--trees", type=int, help="n_estimators for both, in place of the default")
+    parser.add_argument("--rows", type=int, help="train on no more rows than this")
     parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
-    print("| Table | Estimator | Fit | Fit speed-up | Predict speed-up | Accuracy or R² | scikit-learn's |")
-    print("|---" * 7 + "|")
+    print("| Table | Rows | Estimator | Fit | Fit speed-up | Predict speed-up | Accuracy or R² | scikit-learn's |")
+    print("|---" * 8 + "|")
     for table in options.tables:
         made = table in ("binary", "multiclass", "regression")
         split = tables.synthetic(100_000, 28, table) if made else tables.real(options.data, table)
+        split = replace(split, X=split.X[: options.rows], y=split.y[: options.rows])
         for family in options.families:
             compare(table, split, family, options.trees, options.repeats)
 

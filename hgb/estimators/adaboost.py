@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validat
 
 from hgb.booster import Booster
 from hgb.errors import InputError
-from hgb.estimators.base import Classifier, Estimator, shares
+from hgb.estimators.base import Classifier, Ensemble, shares
 from hgb.estimators.inputs import as_input_errors, checked_target, find_classes, read_targets, read_training
 from hgb.estimators.trees import fitted_trees, lesson_for, own_tree_parameters
 from hgb.losses.classes import class_numbers
@@ -27,7 +27,7 @@ from hgb.training.forest import as_list
 
 
 @dataclass(repr=False, eq=False)
-class _AdaBoost(Estimator):
+class _AdaBoost(Ensemble):
     _own_constraints: ClassVar = {"resample": ["boolean"]}
     estimator: Any = None
     _: KW_ONLY
@@ -54,6 +54,8 @@ class _AdaBoost(Estimator):
         self.estimator_ = default if self.estimator is None else self.estimator
         self.estimator_weights_ = np.pad(committee.says, unused)
         self.estimator_errors_ = np.pad(committee.errors, unused, constant_values=1)
+        if committee.interrupted:
+            raise KeyboardInterrupt
         return self
 
     def _boost(
@@ -62,8 +64,8 @@ class _AdaBoost(Estimator):
         learn = adaboost.resampling(learn) if self.resample else learn
         shared = learn, y, np.ones(len(y)) if weights is None else weights, self._seeds(self.n_estimators)
         if classes is None:
-            return adaboost.r2(*shared, self.learning_rate, self.loss)
-        return adaboost.samme(*shared, self.learning_rate, len(classes), redraw=self.resample)
+            return adaboost.convene(adaboost.r2(*shared, self.learning_rate, self.loss))
+        return adaboost.convene(adaboost.samme(*shared, self.learning_rate, len(classes), redraw=self.resample))
 
     def _rows_for_members(self, X: Any, reset: bool) -> Any:
         """Frames stay frames, and the members decide which values they take."""

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils.validation import check_is_fitted
 
 from hgb.booster import Booster
 from hgb.data.dataset import MAX_ROWS, Dataset
 from hgb.errors import InputError
-from hgb.estimators.base import Estimator, shares
+from hgb.estimators.base import Ensemble, shares
 from hgb.estimators.inputs import read_training
 from hgb.estimators.trees import fitted_trees
 from hgb.model.model import Model
@@ -20,18 +21,14 @@ from hgb.runtime.progress import Bar
 from hgb.training.forest import Bags, Lesson, as_list, grow_forest, out_of_bag
 
 
-class Averaging(Estimator):
+class Averaging(Ensemble):
     _draws: list[tuple[Bags, int, np.ndarray | None]]  # by tree: its bags, its seed and the rows that had weight
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, np.ndarray | None, Model | None]:
         """The data, its classes and the model that `warm_start` adds to."""
         if self.oob_score and not self.bootstrap:
             raise InputError("oob_score needs bootstrap=True.")
-        earlier = self._model if self.warm_start and hasattr(self, "booster_") else None
-        if earlier and self.n_estimators < len(earlier.trees):
-            raise InputError(
-                f"With warm_start, n_estimators={self.n_estimators} cannot be below the {len(earlier.trees)} there are."
-            )
+        earlier = self._earlier()
         schema = earlier.schema if earlier else None
         dataset, classes = read_training(self, X, y, sample_weight, schema, n_jobs=self.n_jobs)
         if earlier and earlier.classes is not None:
@@ -40,17 +37,20 @@ class Averaging(Estimator):
             raise InputError(f"With warm_start, y must still have {len(earlier.base_score)} columns.")
         return dataset, classes, earlier
 
-    def _urn(self, rows: int, chances: np.ndarray | None, total_weight: float) -> Urn:
+    def _urn(self, rows: int, chances: np.ndarray | None) -> Urn:
         """As in scikit-learn, weights are the chances of being drawn, and a share of the rows is one of their total."""
+        total = rows if chances is None else max(rows, chances.sum())  # light weights are scaled up
         wanted = rows if self.max_samples is None else self.max_samples
-        draws = int(wanted) if isinstance(wanted, numbers.Integral) else max(1, int(wanted * total_weight))
+        draws = int(wanted) if isinstance(wanted, numbers.Integral) else max(1, int(wanted * total))
         most = MAX_ROWS if self.bootstrap else rows
         if draws > most:
             raise InputError(f"max_samples={self.max_samples!r} comes to {draws:,} rows; the limit here is {most:,}.")
         return Urn(rows, draws, self.bootstrap, chances)
 
     def _grow(self, lesson: Lesson, bags: Bags, earlier: Model | None, **style: bool) -> None:
-        seeds = self._seeds(self.n_estimators)[len(earlier.trees) if earlier else 0 :]
+        """After Ctrl-C it keeps the trees so far and raises KeyboardInterrupt."""
+        old = len(earlier.trees) if earlier else 0
+        seeds = self._seeds(self.n_estimators)[old:]
         if earlier and not seeds:
             warnings.warn("warm_start without a higher n_estimators adds no trees.", stacklevel=3)
             model = earlier
@@ -59,13 +59,21 @@ class Averaging(Estimator):
                 model = grow_forest(lesson, bags, seeds, self.n_jobs, earlier=earlier, report=bar.update, **style)
         weight = lesson.dataset.all_targets.weight
         kept = None if weight is None else np.flatnonzero(weight)
-        self._draws = (self._draws if earlier else []) + [(bags, seed, kept) for seed in seeds]
+        self._draws = (self._draws if earlier else []) + [
+            (bags, seed, kept) for seed in seeds[: len(model.trees) - old]
+        ]
         self._forget()
         self._keep(Booster._holding(model))
-        if model.classes is not None:
-            self.classes_, self.n_classes_ = model.classes, len(model.classes)
+        self._describe(lesson)
+        if len(model.trees) < self.n_estimators:
+            raise KeyboardInterrupt
         if self.oob_score:
             self._score_out_of_bag(lesson.dataset)
+
+    def _describe(self, lesson: Lesson) -> None:
+        """Set the fitted attributes."""
+        if lesson.classes is not None:
+            self.classes_, self.n_classes_ = lesson.classes, len(lesson.classes)
 
     def _score_out_of_bag(self, dataset: Dataset) -> None:
         model, rows = self._model, dataset.table.rows
@@ -96,7 +104,8 @@ class Averaging(Estimator):
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
         """Each tree's rows, as often as they were drawn."""
-        return [self._sample(*draw) for _, draw in zip(self.estimators_, self._draws, strict=True)]
+        check_is_fitted(self)
+        return [self._sample(*draw) for draw in self._draws]
 
     @property
     def estimators_(self) -> list[Any]:
@@ -109,10 +118,3 @@ class Averaging(Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         return self._model.predictions(self._scores(X))
-
-
-def total_weight(sample_weight: Any, dataset: Dataset) -> float:
-    """Of the weights as they were given; a Dataset scales small ones up."""
-    if sample_weight is None or isinstance(sample_weight, str):
-        return dataset.rows if dataset.targets.weight is None else dataset.targets.weight.sum()
-    return np.broadcast_to(np.asarray(sample_weight, np.float64).ravel(), dataset.table.rows).sum()

@@ -1,7 +1,7 @@
 """Bagging, pasting, random subspaces and random patches. Members other than trees are left to scikit-learn."""
 
 import numbers
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,8 +14,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from hgb.errors import InputError
-from hgb.estimators.averaging import Averaging, total_weight
+from hgb.estimators.averaging import Averaging
 from hgb.estimators.base import Classifier
+from hgb.estimators.inputs import as_input_errors, checked_target, read_targets
 from hgb.estimators.trees import lesson_for, own_tree_parameters
 from hgb.rows.bag import Urn
 from hgb.training.forest import Bags
@@ -67,7 +68,7 @@ class _Bagging(Averaging):
                 raise InputError(f"max_features={wanted} is more than the {columns} columns there are.")
             features, centre = drawn * len(dataset.features) // columns, earlier.base_score if earlier else None
             lesson = lesson_for(tree, dataset, classes, features=features, centre=centre)
-            rows = self._urn(dataset.rows, dataset.targets.weight, total_weight(sample_weight, dataset))
+            rows = self._urn(dataset.rows, dataset.targets.weight)
             every_row = not rows.replace and rows.draws == rows.rows  # drawing them all would ignore the weights
             weights = np.ones(rows.rows) if rows.chances is None else rows.chances
             bags = Bags(weights if every_row else rows, Urn(columns, drawn, self.bootstrap_features))
@@ -79,7 +80,10 @@ class _Bagging(Averaging):
         peer = getattr(self, "bagging_", None) if self.warm_start else None
         params = {name: value for name, value in self.get_params(deep=False).items() if name != "voting"}
         params["estimator"] = Voter(self.estimator) if hard else self.estimator
-        peer = (self._peer() if peer is None else peer).set_params(**params).fit(X, y, sample_weight=sample_weight)
+        if hasattr(X, "iloc"):  # scikit-learn would pair the rows by position, whatever their index
+            read_targets(checked_target(self, y), sample_weight, len(X), X.index)
+        with as_input_errors():
+            peer = (self._peer() if peer is None else peer).set_params(**params).fit(X, y, sample_weight=sample_weight)
         self._forget()
         self.bagging_ = peer
         for name in vars(peer).keys() & _COPIED.split():
@@ -87,7 +91,10 @@ class _Bagging(Averaging):
 
     @property
     def estimators_(self) -> list[Any]:
-        return self.bagging_.estimators_ if hasattr(self, "bagging_") else super().estimators_
+        if hasattr(self, "bagging_"):
+            return self.bagging_.estimators_
+        members = zip(super().estimators_, self.estimators_features_, strict=True)
+        return [replace(tree, columns=columns) for tree, columns in members]
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
@@ -97,7 +104,8 @@ class _Bagging(Averaging):
     def estimators_features_(self) -> list[Any]:
         if hasattr(self, "bagging_"):
             return self.bagging_.estimators_features_
-        return [bags.column_list(seed) for _, (bags, seed, _) in zip(self.estimators_, self._draws, strict=True)]
+        check_is_fitted(self)
+        return [bags.column_list(seed) for bags, seed, _ in self._draws]
 
     def predict(self, X: Any) -> np.ndarray:
         return self.bagging_.predict(X) if hasattr(self, "bagging_") else super().predict(X)

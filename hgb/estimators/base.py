@@ -20,24 +20,8 @@ from hgb.model.model import Model
 class Estimator(BaseEstimator):
     """Subclasses are dataclasses whose fields are their parameters. `booster_` holds the fitted trees."""
 
-    _peer: ClassVar[Any]  # scikit-learn's class of the same name, whose rules for parameters apply
-    _own_constraints: ClassVar[dict[str, list[Any]]] = {}
     classes_: Any  # these two are lists if y has several columns
     n_classes_: Any
-
-    def _check_parameters(self) -> None:
-        constraints = self._peer._parameter_constraints | self._own_constraints
-        with as_input_errors():
-            validate_parameter_constraints(constraints, vars(self), type(self).__name__)
-
-    def _refuse_unless(self, **defaults: Any) -> None:
-        for name, default in defaults.items():
-            if getattr(self, name) != default:
-                raise InputError(f"{type(self).__name__} cannot honour {name}={getattr(self, name)!r} here.")
-
-    def _seeds(self, count: int) -> list[int]:
-        """Asking for more gives the same ones first."""
-        return check_random_state(self.random_state).randint(2**31 - 1, size=count).tolist()
 
     def _forget(self) -> None:
         """Drop what an earlier fit left, which this one might not replace."""
@@ -89,6 +73,41 @@ class Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
+
+
+class Ensemble(Estimator):
+    """One that stands in for scikit-learn's class of the same name. Like that, it is a sequence of its members."""
+
+    _peer: ClassVar[Any]  # that class, whose rules for parameters apply
+    _own_constraints: ClassVar[dict[str, list[Any]]] = {}
+
+    def _check_parameters(self) -> None:
+        constraints = self._peer._parameter_constraints | self._own_constraints
+        with as_input_errors():
+            validate_parameter_constraints(constraints, vars(self), type(self).__name__)
+        if getattr(self, "ccp_alpha", 0):
+            raise InputError(f"hgb cannot honour ccp_alpha={self.ccp_alpha}: it never prunes. Use max_leaf_nodes.")
+
+    def _seeds(self, count: int) -> list[int]:
+        """Asking for more gives the same ones first."""
+        return check_random_state(self.random_state).randint(2**31 - 1, size=count).tolist()
+
+    def _earlier(self) -> Model | None:
+        """The model that `warm_start` adds to."""
+        if not (self.warm_start and hasattr(self, "booster_")):
+            return None
+        if self.n_estimators < len(self):
+            raise InputError(f"With warm_start, n_estimators={self.n_estimators} is below the {len(self)} there are.")
+        return self._model
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)
 
 
 class Classifier(ClassifierMixin):

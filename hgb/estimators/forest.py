@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.class_weight import compute_class_weight
 
 from hgb.errors import InputError
-from hgb.estimators.averaging import Averaging, total_weight
+from hgb.estimators.averaging import Averaging
 from hgb.estimators.base import Classifier
 from hgb.estimators.inputs import as_input_errors
 from hgb.estimators.trees import lesson_for
@@ -38,7 +38,6 @@ class _RandomForest(Averaging):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_parameters()
-        self._refuse_unless(ccp_alpha=0)
         if self.max_samples is not None and not self.bootstrap:
             raise InputError("max_samples needs bootstrap=True.")
         dataset, classes, earlier = self._read(X, y, sample_weight)
@@ -52,19 +51,22 @@ class _RandomForest(Averaging):
                 )
             classes, centre = None, np.zeros(targets.y.shape[1])
         lesson = lesson_for(vars(self), dataset, classes, centre=centre)
-        weights, total = targets.weight, total_weight(sample_weight, dataset)
+        weights = targets.weight
         balanced = self.bootstrap and getattr(self, "class_weight", None) == "balanced_subsample"
         if getattr(self, "class_weight", None) is not None and not balanced:
-            factors = self._class_factors(lesson)
-            weights, total = factors * (1 if weights is None else weights), total * np.average(factors, weights=weights)
+            weights = self._class_factors(lesson) * (1 if weights is None else weights)
         everyone = np.ones(dataset.rows) if weights is None else weights
-        bags = Bags(self._urn(dataset.rows, weights, total) if self.bootstrap else everyone, balanced=balanced)
+        bags = Bags(self._urn(dataset.rows, weights) if self.bootstrap else everyone, balanced=balanced)
         self._grow(lesson, bags, earlier, multilabel=multilabel)
-        self.n_outputs_ = targets.y[:1].size
-        if multilabel:
-            self.classes_ = [np.array([0, 1], targets.y.dtype) for _ in range(self.n_outputs_)]
-            self.n_classes_ = [2] * self.n_outputs_
         return self
+
+    def _describe(self, lesson: Lesson) -> None:
+        super()._describe(lesson)
+        y = lesson.dataset.targets.y
+        self.n_outputs_, self.estimator_ = y[:1].size, self._peer().estimator
+        if isinstance(self, Classifier) and y.ndim == 2:
+            self.classes_ = [np.array([0, 1], y.dtype) for _ in range(self.n_outputs_)]
+            self.n_classes_ = [2] * self.n_outputs_
 
     def _class_factors(self, lesson: Lesson) -> np.ndarray:
         """By row."""
@@ -85,6 +87,9 @@ class _RandomForest(Averaging):
     def apply(self, X: Any) -> np.ndarray:
         """(rows, trees): the leaf that each row reaches."""
         return self._leaves(X)
+
+    def decision_path(self, X: Any) -> Any:
+        raise InputError("hgb has no decision_path. Use apply(X) with booster_.trees_to_frame().")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

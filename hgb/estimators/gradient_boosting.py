@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn import ensemble
 from sklearn.base import RegressorMixin, is_classifier
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.utils._param_validation import StrOptions
 
 from hgb.booster import Booster
-from hgb.data.dataset import Dataset
 from hgb.errors import InputError
+from hgb.estimators.base import Ensemble
 from hgb.estimators.inputs import read_training
 from hgb.estimators.native import Boosted, BoostedClassifier
 from hgb.estimators.trees import feature_count, fitted_trees, row_count
@@ -29,9 +30,11 @@ from hgb.training.friedman import LeastSquaresBoosting, MovingHuber
 from hgb.training.holdout import positions
 from hgb.training.problem import Problem, pose
 
+Losses = tuple[float, float]  # a round's, on the rows that it learned from and on those that `subsample` left out
+
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class _GradientBoosting(Boosted):
+class _GradientBoosting(Boosted, Ensemble):
     learning_rate: float = 0.1
     n_estimators: int = 100
     subsample: float = 1.0
@@ -53,6 +56,7 @@ class _GradientBoosting(Boosted):
     ccp_alpha: float = 0.0
     n_jobs: int | None = None
 
+    _first_loss = np.nan  # of the starting score, on the rows that the first tree did not see
     _own_constraints: ClassVar = {
         "n_jobs": [Integral, None],
         "criterion": [StrOptions({"deprecated", "friedman_mse", "squared_error"})],
@@ -61,19 +65,19 @@ class _GradientBoosting(Boosted):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, monitor: Any = None) -> Self:
         """`monitor(round, self, {"train_loss": ...})` may return True to stop. Ctrl-C keeps the rounds so far."""
         self._check_parameters()
-        self._refuse_unless(ccp_alpha=0, init="zero" if isinstance(self.init, str) else None)
-        earlier = self._model if self.warm_start and hasattr(self, "booster_") else None
-        if earlier and self.n_estimators < earlier.rounds:
-            raise InputError(
-                f"With warm_start, n_estimators={self.n_estimators} cannot be below the {earlier.rounds} there are."
-            )
+        if not isinstance(self.init, str | None):
+            raise InputError(f"hgb cannot honour init={self.init!r}. Give its scores to hgb.Booster as an offset.")
+        earlier = self._earlier()
         schema = earlier.schema if earlier else None
         dataset, classes = read_training(self, X, y, sample_weight, schema, n_jobs=self.n_jobs)
-        params = check_parameters(self._translated(dataset))
         if earlier and self.loss == earlier.loss.name == "huber":
             earlier = replace(earlier, loss=Huber())
-        problem = pose(dataset, params, [], earlier)
-        losses = self.train_score_.tolist() if earlier else []
+        objective = {"objective": self.loss, "quantiles": self.alpha if self.loss == "quantile" else None}
+        problem = pose(dataset, check_parameters(objective), [], earlier)
+        params = check_parameters(objective | self._translated(problem))
+        if earlier:  # so that the same rows stay held out
+            params["random_state"] = self.booster_.params_["random_state"]
+        losses = self._losses.copy() if earlier else []
         with team_for(self.n_jobs, 100 * dataset.rows * len(dataset.features)) as team:
             boosting, training = self._begin(problem, Settings(**params), team)
             try:
@@ -84,26 +88,26 @@ class _GradientBoosting(Boosted):
         self.max_features_ = feature_count(self.max_features, len(dataset.features))
         return self
 
-    def _translated(self, dataset: Dataset) -> dict[str, Any]:
-        weight = dataset.rows if dataset.targets.weight is None else dataset.targets.weight.sum()
-        features = len(dataset.features)
+    def _translated(self, problem: Problem) -> dict[str, Any]:
+        """Fractions are of the rows that are learned from, and whole weights count as that many rows."""
+        share, features = 1 if self.n_iter_no_change is None else 1 - self.validation_fraction, len(problem.features)
+        weight = share * (problem.count if problem.targets.weight is None else problem.targets.weight.sum())
+        rows = round(share * problem.count)
         return {
-            "objective": self.loss,
             "preset": "plain",
             "n_estimators": self.n_estimators,
             "learning_rate": self.learning_rate,
             "subsample": self.subsample,
             "max_depth": self.max_depth,
             "max_leaves": self.max_leaf_nodes,
-            "min_samples_split": row_count(self.min_samples_split, dataset.rows, 2),
-            "min_samples_leaf": row_count(self.min_samples_leaf, dataset.rows, 1),
+            "min_samples_split": row_count(self.min_samples_split, rows, 2),
+            "min_samples_leaf": row_count(self.min_samples_leaf, rows, 1),
             "min_child_weight": self.min_weight_fraction_leaf * weight * self.subsample,
             "gamma": self.min_impurity_decrease * weight * self.subsample,
             "reg_lambda": 0.0,
             "colsample_bynode": feature_count(self.max_features, features) / features,
             "base_score": None if self.init is None else 0.0,
             "random_state": self._seeds(1)[0],
-            "quantiles": self.alpha if self.loss == "quantile" else None,
         }
 
     def _begin(self, problem: Problem, settings: Settings, team: Team) -> tuple[Boosting, np.ndarray | None]:
@@ -118,41 +122,59 @@ class _GradientBoosting(Boosted):
             problem = replace(problem, loss=MovingHuber(self.alpha, slice(None) if training is None else training))
         return (LeastSquaresBoosting if is_classifier(self) else Boosting)(problem, settings, team, training), training
 
-    def _meter(self, boosting: Boosting, rows: Any, team: Team) -> Callable[[], float]:
-        """The present loss on some rows, scaled as scikit-learn reports it."""
+    def _meter(self, boosting: Boosting, rows: Any, team: Team) -> Callable[[np.ndarray], float]:
+        """From every row's scores to the loss on some rows, scaled as scikit-learn reports it."""
         problem = boosting.problem
-        labels, scores = problem.train.labels.take(rows), boosting.train.scores
+        labels = problem.train.labels.take(rows)
         metric = choose_metrics(None, problem.loss, problem.outputs, problem.classes)[0]
         if self.loss == "huber":  # δ moves
-            return lambda: metric.bind(labels, team)(scores[:, rows])
+            return lambda scores: metric.bind(labels, team)(scores[:, rows])
         measure = metric.bind(labels, team)
         if self.loss == "squared_error":
-            return lambda: measure(scores[:, rows]) ** 2
+            return lambda scores: measure(scores[:, rows]) ** 2
         factor = 2 if self.loss == "log_loss" and problem.outputs == 1 else 1
-        return lambda: factor * measure(scores[:, rows])
+        return lambda scores: factor * measure(scores[:, rows])
+
+    def _by_bag(self, boosting: Boosting, training: np.ndarray | None, team: Team, overall: float) -> Losses:
+        """Split the loss on all training rows by whether the last tree saw them."""
+        weight = boosting.problem.train.labels.weight
+        left_out = np.ones(boosting.problem.bins.rows, bool) if training is None else training.copy()
+        total = left_out.sum() if weight is None else weight[left_out].sum()
+        left_out[boosting._rows.leaf_rows()] = False
+        rows = np.flatnonzero(left_out)
+        share = (len(rows) if weight is None else weight[rows].sum()) / total
+        if not 0 < share < 1:
+            return overall, np.nan
+        meter, scores = self._meter(boosting, rows, team), boosting.train.scores
+        if boosting.rounds == 1:
+            self._first_loss = meter(np.broadcast_to(boosting.start.base_score, scores.shape))
+        outside = meter(scores)
+        return (overall - share * outside) / (1 - share), outside
 
     def _run(
-        self, boosting: Boosting, training: np.ndarray | None, team: Team, losses: list[float], monitor: Any
+        self, boosting: Boosting, training: np.ndarray | None, team: Team, losses: list[Losses], monitor: Any
     ) -> None:
         training_loss = self._meter(boosting, slice(None) if training is None else training, team)
         held_out_loss = None if training is None else self._meter(boosting, ~training, team)
         recent = [np.inf] * (self.n_iter_no_change or 0)
+        has_bags = self.subsample < 1 and boosting.problem.outputs == 1
         with Bar("Training", self.n_estimators, int(self.verbose > 0)) as bar:
             for round_ in range(boosting.rounds, self.n_estimators):
                 boosting.step()
                 if self.max_leaf_nodes is None and len(boosting.trees[-1].leaves) == MAX_LEAVES:
                     raise InputError(f"Boosted trees have at most {MAX_LEAVES:,} leaves. Set max_leaf_nodes.")
-                losses.append(training_loss())
-                bar.update(round_ + 1, "loss", losses[-1])
-                if monitor is not None and monitor(round_, self, {"train_loss": losses[-1]}):
+                loss = training_loss(boosting.train.scores)
+                losses.append(self._by_bag(boosting, training, team, loss) if has_bags else (loss, np.nan))
+                bar.update(round_ + 1, "loss", loss)
+                if monitor is not None and monitor(round_, self, {"train_loss": loss}):
                     return
                 if held_out_loss is not None:
-                    loss = held_out_loss()
+                    loss = held_out_loss(boosting.train.scores)
                     if loss + self.tol >= max(recent):
                         return
                     recent = [*recent[1:], loss]
 
-    def _hold(self, model: Model, classes: np.ndarray | None, losses: list[float]) -> None:
+    def _hold(self, model: Model, classes: np.ndarray | None, losses: list[Losses]) -> None:
         if isinstance(model.loss, Huber):
             model = replace(model, loss=Huber(model.loss.huber_delta))
         if len(model.base_score) > 1:  # a shift changes no probability, and scikit-learn centres the scores
@@ -160,9 +182,37 @@ class _GradientBoosting(Boosted):
         self._forget()
         self._keep(Booster._holding(replace(model, classes=classes)))
         self.n_estimators_, self.n_trees_per_iteration_ = model.rounds, len(model.base_score)
-        self.train_score_ = np.array(losses)
+        self._losses, self.train_score_ = losses, np.array([inside for inside, _ in losses])
         if classes is not None:
             self.classes_, self.n_classes_ = classes, len(classes)
+
+    @property
+    def oob_scores_(self) -> np.ndarray:
+        """Each round's loss on the rows that its tree did not see."""
+        if self._booster.params_["subsample"] == 1 or self.n_trees_per_iteration_ > 1:
+            raise AttributeError(
+                "oob_scores_, oob_score_ and oob_improvement_ need subsample < 1 and at most two classes; with more, "
+                "each class's tree draws its own rows."
+            )
+        return np.array([outside for _, outside in self._losses])
+
+    @property
+    def oob_score_(self) -> float:
+        return self.oob_scores_[-1]
+
+    @property
+    def oob_improvement_(self) -> np.ndarray:
+        return -np.diff(self.oob_scores_, prepend=self._first_loss)
+
+    @property
+    def init_(self) -> Any:
+        """The constant model that the trees add to."""
+        model = self._model
+        if self.init is not None:
+            return self.init
+        if not is_classifier(self):
+            return DummyRegressor(strategy="constant", constant=model.base_score[0]).fit([[0]], [0])
+        return DummyClassifier().fit(self.classes_, self.classes_, model.probabilities(model.base_score[None])[0])
 
     @property
     def estimators_(self) -> np.ndarray:

@@ -52,6 +52,8 @@ def checked_target(estimator: Any, y: Any) -> Any:
     if is_sparse(y):
         raise InputError("A sparse y is not supported. Use y.toarray().")
     y = y if hasattr(y, "shape") else as_array(y)
+    if not y.shape:
+        raise InputError(f"y should be a 1d array with a value for each row; got {y.item()!r}.")
     if len(y.shape) != 1 and (y.shape[1:] == (1,) or not get_tags(estimator).target_tags.multi_output):
         with as_input_errors():
             column_or_1d(y, warn=True)

@@ -10,10 +10,11 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from hgb.data.arrays import as_array, is_sparse
 from hgb.data.dataset import Dataset
 from hgb.errors import InputError
 from hgb.estimators.base import Estimator, shares
-from hgb.estimators.inputs import as_input_errors
+from hgb.estimators.inputs import as_input_errors, is_table
 from hgb.losses.classes import class_numbers
 from hgb.losses.combining import ClassShares
 from hgb.losses.regression import SquaredError
@@ -102,7 +103,7 @@ def lesson_for(
 
 @dataclass(frozen=True, repr=False)
 class FittedTree:
-    """One of an ensemble's trees. It takes all the columns that the ensemble takes."""
+    """One of an ensemble's trees. It takes what the ensemble takes, but in bagging an array of its `columns` only."""
 
     ensemble: Estimator
     model: Model
@@ -111,12 +112,23 @@ class FittedTree:
     start: np.ndarray | float  # a prediction is start + scale · leaf
     scale: float
     classes_: np.ndarray | None
+    columns: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"<tree {self.index} of {type(self.ensemble).__name__}, with {self.get_n_leaves():,} leaves>"
 
+    def _widened(self, X: Any) -> Any:
+        if self.columns is None or is_table(X):
+            return X
+        X = X.toarray() if is_sparse(X) else as_array(X)
+        if X.shape[1:] != self.columns.shape:
+            raise InputError(f"This tree takes the {len(self.columns)} columns that estimators_features_ lists for it.")
+        wide = np.full((len(X), len(self.model.schema.columns)), np.nan if X.dtype.kind == "O" else 0, X.dtype)
+        wide[:, self.columns] = X
+        return wide
+
     def apply(self, X: Any) -> np.ndarray:
-        trees = range(self.index, self.index + 1)
+        X, trees = self._widened(X), range(self.index, self.index + 1)
         return self.model.predictor.leaf_numbers(self.ensemble._table(X), trees, self.ensemble._n_jobs)[:, 0]
 
     def _values(self, X: Any) -> np.ndarray:
@@ -130,6 +142,10 @@ class FittedTree:
         if self.classes_ is None:
             raise InputError("This tree predicts numbers, not classes. Use predict.")
         return ClassShares().predict(self._values(X))
+
+    @property
+    def tree_(self) -> Any:
+        raise AttributeError("hgb's trees have no tree_. The ensemble's booster_.trees_to_frame() lists their nodes.")
 
     def get_n_leaves(self) -> int:
         return len(self.tree.leaves)

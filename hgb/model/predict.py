@@ -62,8 +62,8 @@ class _Prediction(Blocks):
 @helper
 def _replay(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s) -> None:
     """Apply the splits in order to all rows at once. Comparing bytes so is faster than walking a small tree."""
-    for first in range(0, count, _LANES):
-        leaves = splat(0, np.uint8, _LANES)
+    for start in range(0, count, _LANES):
+        first, leaves = minimum(start, bins.shape[1] - _LANES), splat(0, np.uint8, _LANES)
         for index in range(len(splits)):
             split = splits[index]
             moves = (leaves == split.leaf) & go_right(split, sets, load(bins[split.feature], first, _LANES))
@@ -100,7 +100,7 @@ def _descend(side: Any, splits: Splits, sets: Bytes2, bins: Bytes2, count: int, 
 
 
 @helper
-def walk(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s, walking: Int32s) -> None:
+def _walk(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s, walking: Int32s) -> None:
     """Move all rows down a level at a time, so that their waits for memory overlap."""
     for row in range(count):
         labels[row], walking[row] = 0, row
@@ -112,6 +112,21 @@ def walk(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s,
             remaining = _descend(_by_cut, splits, sets, bins, remaining, labels, walking)
 
 
+@helper
+def find_leaves(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s, walking: Int32s) -> None:
+    """Label the first `count` rows of `bins`. `labels` needs room for their padding too, up to the next 256."""
+    if count == 1:
+        index = where(len(splits) > 0, 0, -1)
+        while index >= 0:
+            split = splits[index]
+            index = where(goes_right(split, sets, bins[split.feature, 0]), split.right, split.left)
+        labels[0] = ~index
+    elif count > _FEW_ROWS and len(splits) <= _REPLAY_SPLITS and bins.shape[1] >= _LANES:
+        _replay(splits, sets, bins, count, labels)
+    else:
+        _walk(splits, sets, bins, count, labels, walking)
+
+
 @task
 def _predict_block(job: _Prediction, block: int, thread: int) -> None:
     start, count = open_block(job, block, thread)
@@ -120,16 +135,7 @@ def _predict_block(job: _Prediction, block: int, thread: int) -> None:
         first, output = trees.starts[tree].split, trees.headers[tree].output
         splits = trees.splits[first : trees.starts[tree + 1].split]
         sets = trees.sets[trees.starts[tree].set : trees.starts[tree + 1].set]
-        if count == 1:
-            index = where(len(splits) > 0, 0, -1)
-            while index >= 0:
-                split = splits[index]
-                index = where(goes_right(split, sets, bins[split.feature, 0]), split.right, split.left)
-            labels[0] = ~index
-        elif count > _FEW_ROWS and len(splits) <= _REPLAY_SPLITS:
-            _replay(splits, sets, bins, count, labels)
-        else:
-            walk(splits, sets, bins, count, labels, job.walking[thread])
+        find_leaves(splits, sets, bins, count, labels, job.walking[thread])
         values = trees.leaves[first + tree :]
         if len(job.leaves):
             for row in range(count):
@@ -137,6 +143,9 @@ def _predict_block(job: _Prediction, block: int, thread: int) -> None:
         elif width == 1:
             for row in range(count):
                 job.scores[start + row, output] += values[labels[row], 0]
+        elif width == 2:
+            for row in range(count):
+                store(job.scores[start + row], 0, load(job.scores[start + row], 0, 2) + load(values[labels[row]], 0, 2))
         else:
             for row in range(count):
                 prefetch(values, labels[minimum(row + 16, count - 1)])

@@ -23,7 +23,7 @@ _SMOOTHING = 5  # rows of the mean target added to each level
 class Examples(Struct):
     """What all the trees share. A row adds `values[row, k]`, times its weight, to the channel `channels[row, k]`."""
 
-    by_row: Bytes
+    by_row: Bytes  # with room to load a vector from the last row
     stride: int
     columns: Bytes2
     heights: Ints
@@ -37,7 +37,7 @@ class Examples(Struct):
     ) -> None:
         count = len(features)
         stride = 1 << (count - 1).bit_length() if count < 64 else round_up(count, 16)
-        super().__init__(columns=_dense_columns(bins), stride=stride, by_row=aligned(bins.rows * stride, np.uint8))
+        super().__init__(columns=_dense_columns(bins), stride=stride, by_row=aligned(bins.rows * stride + 64, np.uint8))
         self.heights = np.array([feature.height for feature in features])
         self.categorical = np.array([feature.categorical for feature in features], np.int64)
         self.values, self.channels = np.ascontiguousarray(values, np.float64), np.ascontiguousarray(channels, np.int32)
@@ -126,8 +126,7 @@ class Bag(Struct):
     cells: Ints2  # by row: its weight and count, then its weighted values
     total: Ints  # the root's cell
     ranks: Bytes2  # by feature and bin: the bin that the search sees. Empty if no feature has categories
-    levels: Floats2  # by channel and bin, the weight first
-    level_rows: Ints
+    levels: Ints2  # one feature's cells, by channel and bin
     keys: Floats
 
     def __init__(self, examples: Examples, scales: Scales, total: np.ndarray) -> None:
@@ -136,8 +135,7 @@ class Bag(Struct):
         self.cells = aligned((rows, 1 + outputs), np.int64)
         if examples.categorical.any():
             self.ranks = np.tile(np.arange(256, dtype=np.uint8), (len(examples.heights), 1))
-            self.levels, self.level_rows = np.zeros((examples.channel_count + 1, 256)), np.zeros(256, np.int64)
-            self.keys = np.zeros(256)
+            self.levels, self.keys = np.zeros((examples.channel_count + 1, 256), np.int64), np.zeros(256)
 
 
 @task
@@ -147,21 +145,24 @@ def weigh(bag: Bag, seed: int, _: int) -> None:
     for row in range(len(values)):
         weight, bag.rows[count] = bag.weights[row], row
         count, weights = count + (weight > 0), weights + weight
-        for output in range(values.shape[1]):
-            magnitudes += weight * abs(values[row, output])
+        magnitudes += weight * abs(values[row, 0])
+    for output in range(1, values.shape[1]):
+        for row in range(len(values)):
+            magnitudes += bag.weights[row] * abs(values[row, output])
     bag.count, weight_factor = count, factor_for(weights, minimum(51, 63 - scales.count_bits))
     value_factor = factor_for(magnitudes, 51)
     for channel in range(len(bag.total)):
         bag.total[channel], scales.units[channel] = 0, 1 / where(channel == 0, weight_factor, value_factor)
-    for at in range(count):
-        row = bag.rows[at]
-        whole = maximum(int(bag.weights[row] * weight_factor), 1)  # however light, a row has a say in its own leaf
-        cell, weight = bag.cells[row], whole * (value_factor / weight_factor)
-        cell[0] = (whole << scales.count_bits) + 1
-        bag.total[0] += cell[0]
-        for output in range(values.shape[1]):
-            cell[1 + output] = int(weight * values[row, output])
-            bag.total[bag.examples.channels[row, output]] += cell[1 + output]
+    shift, cells = scales.count_bits, bag.cells
+    for output in range(values.shape[1]):
+        first = 0
+        for at in range(count):
+            row = bag.rows[at]
+            whole = maximum(int(bag.weights[row] * weight_factor), 1)  # however light, a row has a say in its leaf
+            counted, value = (whole << shift) + 1, int(whole * (value_factor / weight_factor) * values[row, output])
+            cells[row, 0], cells[row, 1 + output], first = counted, value, first + counted
+            bag.total[bag.examples.channels[row, output]] += value
+        bag.total[0] = first
     for feature in range(len(bag.ranks)):
         if bag.examples.categorical[feature]:
             _add_up_levels(bag, feature)
@@ -170,18 +171,19 @@ def weigh(bag: Bag, seed: int, _: int) -> None:
 
 @helper
 def _add_up_levels(bag: Bag, feature: int) -> None:
-    column, levels = bag.examples.columns[feature], bag.levels
-    for bin_ in range(256):
-        bag.level_rows[bin_] = 0
-        for channel in range(len(levels)):
-            levels[channel, bin_] = 0.0
+    column, channels, levels, cells = bag.examples.columns[feature], bag.examples.channels, bag.levels, bag.cells
+    for channel in range(len(levels)):
+        for bin_ in range(256):
+            levels[channel, bin_] = 0
     for at in range(bag.count):
         row = bag.rows[at]
-        bin_, cell = column[row], bag.cells[row]
-        bag.level_rows[bin_] += 1
-        levels[0, bin_] += cell[0] >> bag.scales.count_bits
-        for output in range(len(cell) - 1):
-            levels[bag.examples.channels[row, output], bin_] += cell[1 + output]
+        bin_ = column[row]
+        levels[0, bin_] += cells[row, 0]
+        levels[channels[row, 0], bin_] += cells[row, 1]
+    for output in range(1, channels.shape[1]):
+        for at in range(bag.count):
+            row = bag.rows[at]
+            levels[channels[row, output], column[row]] += cells[row, 1 + output]
 
 
 @helper
@@ -190,21 +192,22 @@ def _rank_levels(bag: Bag, feature: int, seed: int) -> None:
 
     Ordering them afresh in every small node would fit noise.
     """
-    levels, keys, total_weight = bag.levels, bag.keys, bag.total[0] >> bag.scales.count_bits
-    fewest = minimum(_RARE_LEVEL, 1 + bag.count // 20)
+    levels, keys, shift = bag.levels, bag.keys, bag.scales.count_bits
+    total_weight, fewest = bag.total[0] >> shift, minimum(_RARE_LEVEL, 1 + bag.count // 20)
     for bin_ in range(256):
         keys[bin_] = 0.0
     for channel in range(1, len(levels)):
         mean, share = bag.total[channel] / total_weight, 2 * uniform(seed, -1 - feature * len(levels) - channel) - 1
         for bin_ in range(256):
-            keys[bin_] += share * (levels[channel, bin_] - mean * levels[0, bin_])
+            keys[bin_] += share * (levels[channel, bin_] - mean * (levels[0, bin_] >> shift))
     pooled = 0
     for bin_ in range(256):
-        pooled += where(bag.level_rows[bin_] < fewest, bag.level_rows[bin_], 0)
-        placed = (bag.level_rows[bin_] >= fewest) | (bin_ == OTHER_BIN)
-        key = keys[bin_] / (levels[0, bin_] + _SMOOTHING * total_weight / bag.count)
+        rows = levels[0, bin_] & (1 << shift) - 1
+        pooled += where(rows < fewest, rows, 0)
+        placed = (rows >= fewest) | (bin_ == OTHER_BIN)
+        key = keys[bin_] / ((levels[0, bin_] >> shift) + _SMOOTHING * total_weight / bag.count)
         # The small factor parts levels whose means are equal, since deeper nodes may need to.
-        keys[bin_] = where(placed & (bag.level_rows[bin_] > 0), key * (1 + 1e-12 * bin_) + 1e-200 * (bin_ + 1), np.inf)
+        keys[bin_] = where(placed & (rows > 0), key * (1 + 1e-12 * bin_) + 1e-200 * (bin_ + 1), np.inf)
     pool = where(keys[OTHER_BIN] < np.inf, keys[OTHER_BIN], 0.0)
     keys[OTHER_BIN] = where(pooled > 0, pool, keys[OTHER_BIN])
     for bin_ in range(256):

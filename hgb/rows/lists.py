@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from hgb.model.predict import walk
+from hgb.model.predict import find_leaves
 from hgb.model.trees import NODE, SET_BYTES, Nodes, Splits, Tree
 from hgb.rows.bag import Bag, Examples, plain_bin, ranked_bin, weigh
 from hgb.runtime.kernel import Task, helper, invoke, task
-from hgb.runtime.ops import bits, load, maximum, minimum, prefetch, reinterpret, shift_right, store, where
+from hgb.runtime.ops import bits, load, maximum, minimum, prefetch, reinterpret, shift_right, splat, store, where
 from hgb.runtime.random import derive
 from hgb.runtime.struct import Bytes2, Floats2, Int32s, Ints, Struct, round_up
 from hgb.tree import grower as growing
 from hgb.tree.gain import Rules, similarity
-from hgb.tree.grower import Grower, Shape
+from hgb.tree.grower import Grower, Shape, _hessian
 from hgb.tree.histogram import Layout
 from hgb.tree.occupied import (
     BATCH,
@@ -30,6 +30,7 @@ from hgb.tree.occupied import (
 )
 
 _AHEAD = 16  # rows prefetched
+_COMPARED_ROWS = 256  # in a larger node few features are constant, so looking for them does not pay
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class ListRows(Struct):
         self.node_features = plan.node_features or features
         self.min_weight_share, self.min_gain_share = plan.min_weight_share, plan.min_gain_share
         self.starts, self.spare_rows = np.zeros(2 * leaves, np.int32), np.zeros(rows + 1, np.int32)
+        self.labels = np.zeros(examples.columns.shape[1], np.int32)
         self.plant, self.aim, self.take_choices = growing.plant, growing.aim, growing.take_choices
         self.split_next = growing.split_next
         self._grow = _grow.using(
@@ -112,14 +114,13 @@ class ListRows(Struct):
 
     def leaf_numbers(self) -> np.ndarray:
         """Every row's leaf in the last tree, whether it was in the bag or not."""
-        self.labels = np.empty(len(self.examples.values), np.int32)
         _label(self)
-        return self.labels
+        return self.labels[: len(self.examples.values)]
 
 
 @task
 def _label(job: ListRows, _: int, __: int) -> None:
-    walk(job.splits, job.sets, job.examples.columns, len(job.labels), job.labels, job.spare_rows)
+    find_leaves(job.splits, job.sets, job.examples.columns, len(job.examples.values), job.labels, job.spare_rows)
 
 
 @helper
@@ -151,18 +152,19 @@ def search_narrow(score: Any, bin_of: Any, job: ListRows, side: int, rows: Int32
 def search_wide(score: Any, bin_of: Any, job: ListRows, side: int, rows: Int32s, count: int, lanes: int) -> None:
     bag, scan, by_row, stride = job.bag, job.scan, job.examples.by_row, job.examples.stride
     drawn, cells, width = scan.drawn, scan.cells, scan.width
-    for at in range(count):
-        prefetch(by_row, rows[at + _AHEAD] * stride + drawn[0])
-        prefetch(bag.cells, rows[at + _AHEAD])
-        cell, channels, bins = bag.cells[rows[at]], job.examples.channels[rows[at]], by_row[rows[at] * stride :]
-        for output in range(len(channels)):
-            first, channel, value = where(output == 0, cell[0], 0), channels[output], cell[1 + output]
+    channels, marks = job.examples.channels, scan.marks
+    for output in range(channels.shape[1]):
+        for at in range(count):
+            prefetch(by_row, rows[at + _AHEAD] * stride + drawn[0])
+            prefetch(bag.cells, rows[at + _AHEAD])
+            cell, channel, bins = bag.cells[rows[at]], channels[rows[at], output], by_row[rows[at] * stride :]
+            first, value = where(output == 0, cell[0], 0), cell[1 + output]
             for lane in range(lanes):
                 bin_ = bin_of(bag, drawn[lane], bins[drawn[lane]])
                 place = (lane * STRIDE + bin_) * width
                 cells[place] += first
                 cells[place + channel] += value
-                scan.marks[lane * 256 + bin_] = 1
+                marks[lane * 256 + bin_] = 1
     for lane in range(lanes):
         scan_wide(score, scan, side, lane, minimum(job.examples.heights[drawn[lane]] + 1, 256))
 
@@ -180,6 +182,18 @@ def _is_pure(examples: Examples, rows: Int32s, count: int) -> bool:
 
 
 @helper
+def _constant_features(examples: Examples, rows: Int32s, count: int) -> int:
+    """A bit for each of the first 63 features that is known to have one bin throughout a node."""
+    if count > _COMPARED_ROWS:
+        return 0
+    by_row, stride = examples.by_row, examples.stride
+    first, changes = load(by_row, rows[0] * stride, 64), splat(0, np.uint8, 64)
+    for at in range(1, count):
+        changes |= load(by_row, rows[at] * stride, 64) ^ first
+    return shift_right(bits(changes == 0) << 1, 1)
+
+
+@helper
 def _search(search_batch: Any, score: Any, bin_of: Any, job: ListRows, side: int) -> None:
     """Try the node's share of the features, then more until one can split it."""
     search, order = job.grower.search, job.order
@@ -189,18 +203,20 @@ def _search(search_batch: Any, score: Any, bin_of: Any, job: ListRows, side: int
     if not search.allowed[side, 0] or _is_pure(job.examples, rows, candidate.count):
         return
     wanted, tried = where(candidate.count == 2, 1, job.node_features), 0  # all ways to part two rows are equal
+    constant = _constant_features(job.examples, rows, candidate.count)
     while tried < len(order) and (tried < wanted or choice.gain == -np.inf):
-        lanes = minimum(minimum(maximum(wanted - tried, 1), BATCH), len(order) - tried)
-        for lane in range(lanes):
+        lanes = 0
+        while (tried < len(order)) & (lanes < BATCH) & ((tried < wanted) | (lanes == 0) & (choice.gain == -np.inf)):
             other = tried + (shift_right(derive(candidate.seed, 2 + tried), 32) * (len(order) - tried) >> 32)
-            order[tried], order[other] = order[other], order[tried]
-            job.scan.drawn[lane], tried = order[tried], tried + 1
-        search_batch(score, bin_of, job, side, rows, candidate.count, lanes)
+            feature, order[other] = order[other], order[tried]
+            job.scan.drawn[lanes], order[tried], tried = feature, feature, tried + 1
+            lanes += 1 - (constant >> minimum(feature, 63) & 1)
+        if lanes:
+            search_batch(score, bin_of, job, side, rows, candidate.count, lanes)
     if choice.gain > -np.inf:
-        unsplit, sums = candidate.similarity, search.sums[node]
+        unsplit, weight = candidate.similarity, _hessian(search, node)
         if job.scan.width > 2:
-            weight = (sums[0] >> search.scales.count_bits) * search.scales.units[0]
-            unsplit = wide_score(score, search, node, sums, weight, weight)
+            unsplit = wide_score(score, search, node, search.sums[node], weight, weight)
         # A split that gains nothing may still lead to good ones, as with exclusive or.
         gain = maximum(choice.gain - unsplit, 1e-300)
         choice.gain = where(gain >= search.rules.gamma, gain, 0.0)
@@ -228,7 +244,7 @@ def _grow(search_batch: Any, criterion: Any, bin_of: Any, job: ListRows, seed: i
     """Returns the number of splits on categories."""
     grower, search, sets = job.grower, job.grower.search, 0
     invoke(job.weigh, job.bag, seed, 0)
-    weight = (search.sums[0, 0] >> search.scales.count_bits) * search.scales.units[0]
+    weight = _hessian(search, 0)
     search.rules.min_child_weight, search.rules.gamma = job.min_weight_share * weight, job.min_gain_share * weight
     invoke(job.plant, grower, seed, 0)
     while True:
@@ -253,7 +269,7 @@ def _settle(job: ListRows, _: int, __: int) -> None:
     # A leaf number's last node is the leaf itself, so writing in node order leaves the right value.
     for node in range(len(job.nodes)):
         sums, stats, leaf = search.sums[node], job.nodes[node], job.leaves[search.nodes[node].leaf]
-        weight, total, mean = (sums[0] >> search.scales.count_bits) * units[0], 0.0, 0.0
+        weight, total, mean = _hessian(search, node), 0.0, 0.0
         for channel in range(1, channels + 1):
             value = sums[channel] * units[1]
             mean, total = value / weight, total + value * value

@@ -1,8 +1,8 @@
 """AdaBoost over any learner: SAMME for classes (Zhu et al., 2009) and AdaBoost.R2 for numbers (Drucker, 1997)."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,16 +28,29 @@ _LIGHTEST = np.finfo(np.float64).eps  # of the total; without a floor, weights s
 _REDRAWS = 10  # a resample that does no better than chance may just be unlucky
 
 
+Rounds = Iterator[tuple[Any, float, float]]  # each one's member, say and error
+
+
 @dataclass
 class Committee:
-    members: list[Any] = field(default_factory=list)
-    says: list[float] = field(default_factory=list)
-    errors: list[float] = field(default_factory=list)
+    members: list[Any]
+    says: list[float]
+    errors: list[float]
+    interrupted: bool
 
-    def add(self, member: Any, say: float, error: float) -> None:
-        self.members.append(member)
-        self.says.append(float(say))
-        self.errors.append(float(error))
+
+def convene(rounds: Rounds) -> Committee:
+    """Run the rounds. After Ctrl-C, those so far are kept."""
+    done, interrupted = [], False
+    try:
+        for member, say, error in rounds:
+            done.append((member, float(say), float(error)))
+    except KeyboardInterrupt:
+        if not done:
+            raise
+        interrupted = True
+    members, says, errors = map(list, zip(*done, strict=True))
+    return Committee(members, says, errors, interrupted)
 
 
 def tree_learner(lesson: Lesson) -> Learner:
@@ -63,10 +76,10 @@ def _normalised(weights: np.ndarray) -> np.ndarray:
 
 def samme(
     learn: Learner, y: np.ndarray, weights: np.ndarray, seeds: Sequence[int], rate: float, classes: int, redraw: bool
-) -> Committee:
+) -> Rounds:
     """A member's say is rate · ln((1 − ε) / ε · (classes − 1)), and its wrong rows gain weight by e to that."""
-    committee, weights, chance = Committee(), weights.astype(np.float64), 1 - 1 / classes
-    for seed in seeds:
+    weights, chance = weights.astype(np.float64), 1 - 1 / classes
+    for round_, seed in enumerate(seeds):
         weights = _normalised(weights)
         for attempt in range(_REDRAWS if redraw else 1):
             member, predicted = learn(weights, seed + (attempt << 33))
@@ -75,36 +88,36 @@ def samme(
             if error < chance:
                 break
         if error <= 0:
-            committee.add(member, 1.0, 0.0)
+            yield member, 1.0, 0.0
             break
         if error >= chance:
-            if not committee.members:
+            if not round_:
                 raise InputError(f"The first estimator is no better than chance (error {error:.3f}): nothing to boost.")
             break
-        committee.add(member, rate * (math.log((1 - error) / error) + math.log(classes - 1)), error)
-        weights *= np.maximum(wrong, math.exp(-committee.says[-1]))  # shrinking the right rows cannot overflow
-    return committee
+        say = rate * (math.log((1 - error) / error) + math.log(classes - 1))
+        yield member, say, error
+        weights *= np.maximum(wrong, math.exp(-say))  # shrinking the right rows cannot overflow
 
 
-def r2(learn: Learner, y: np.ndarray, weights: np.ndarray, seeds: Sequence[int], rate: float, loss: str) -> Committee:
-    committee, weights = Committee(), weights.astype(np.float64)
-    for seed in seeds:
+def r2(learn: Learner, y: np.ndarray, weights: np.ndarray, seeds: Sequence[int], rate: float, loss: str) -> Rounds:
+    weights = weights.astype(np.float64)
+    for round_, seed in enumerate(seeds):
         weights = _normalised(weights)
         member, predicted = learn(weights, seed)
         errors = np.abs(predicted - y)
         largest = errors.max()
         if largest <= 1e-9 * np.ptp(y):  # no more than the rounding of a leaf's mean
-            committee.add(member, 1.0, 0.0)
+            yield member, 1.0, 0.0
             break
         errors = LOSSES[loss](errors * (1 / largest))
         error = (weights * errors).sum()
         if error >= 0.5:
-            if not committee.members:
-                committee.add(member, 1.0, error)
+            if not round_:
+                yield member, 1.0, error
             break
-        committee.add(member, rate * math.log((1 - error) / error), error)
-        weights *= np.exp((errors - errors.max()) * committee.says[-1])
-    return committee
+        say = rate * math.log((1 - error) / error)
+        yield member, say, error
+        weights *= np.exp((errors - errors.max()) * say)
 
 
 def committee_model(lesson: Lesson, committee: Committee) -> Model:

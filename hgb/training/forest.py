@@ -87,8 +87,12 @@ def grow_forest(
     earlier: Model | None = None,
     report: Callable[[int], None] = lambda _: None,
 ) -> Model:
-    """A tree for each seed, after `earlier`'s. They all belong to round 0, since no part of a mean is a model."""
-    local, total = threading.local(), len(seeds) + (len(earlier.trees) if earlier else 0)
+    """A tree for each seed, after `earlier`'s. They all belong to round 0, since no part of a mean is a model.
+
+    After Ctrl-C it is the mean of the trees so far.
+    """
+    local, before = threading.local(), len(earlier.trees) if earlier else 0
+    total = before + len(seeds)
 
     def grow(seed: int) -> Tree:
         if not hasattr(local, "rows"):
@@ -106,32 +110,40 @@ def grow_forest(
         trees = _pile((pool.map if threads > 1 else map)(grow, seeds), len(seeds), lesson.outputs, report)
     finally:
         pool.shutdown(cancel_futures=True)
+    if len(trees) < len(seeds):
+        trees.leaves[...] *= total / (before + len(trees))
     loss = LabelShares() if multilabel else SquaredError() if lesson.classes is None else ClassShares()
     model = lesson.model(trees, loss, lesson.centre)
     if earlier is None:
         return model
     old = earlier.trees
-    shrunk = Trees(old.headers, old.splits, old.sets, old.nodes, old.leaves * (len(old) / total))
+    shrunk = Trees(old.headers, old.splits, old.sets, old.nodes, old.leaves * (before / (before + len(trees))))
     features, trees = merge([(earlier.features, shrunk), (model.features, model.trees)])
     return replace(model, features=features, trees=trees)
 
 
 def _pile(trees: Iterable[Tree], count: int, width: int, report: Callable[[int], None]) -> Trees:
-    """`Trees.pack` for trees as they come, so that a large forest is not held twice."""
-    headers, piles, used = np.zeros(count, HEADER), [np.empty(0, np.uint8)] * 4, [0] * 4
-    for index, tree in enumerate(trees):
-        headers[index] = len(tree.splits), len(tree.sets), 0, 0
-        for at, array in enumerate(tree[:4]):
-            part = array.reshape(-1).view(np.uint8)
-            end = used[at] + len(part)
-            if end > len(piles[at]):  # room that is never written to takes no memory
-                larger = np.empty(int(1.25 * end * count / (index + 1)), np.uint8)
-                larger[: used[at]], piles[at] = piles[at][: used[at]], larger
-            piles[at][used[at] : end], used[at] = part, end
-        report(index + 1)
-    splits, sets, nodes, leaves = (pile[:end] for pile, end in zip(piles, used, strict=True))
+    """`Trees.pack` for trees as they come, so that a large forest is not held twice. Ctrl-C cuts it short."""
+    headers, piles = np.zeros(count, HEADER), [np.empty(0, np.uint8)] * 4
+    ends, done = np.zeros((count + 1, 4), np.int64), 0
+    try:
+        for index, tree in enumerate(trees):
+            headers[index] = len(tree.splits), len(tree.sets), 0, 0
+            for at, array in enumerate(tree[:4]):
+                part, start = array.reshape(-1).view(np.uint8), ends[index, at]
+                end = ends[index + 1, at] = start + len(part)
+                if end > len(piles[at]):  # room that is never written to takes no memory
+                    larger = np.empty(int(1.25 * end * count / (index + 1)), np.uint8)
+                    larger[:start], piles[at] = piles[at][:start], larger
+                piles[at][start:end] = part
+            done = index + 1
+            report(done)
+    except KeyboardInterrupt:
+        if not done:
+            raise
+    splits, sets, nodes, leaves = (pile[:end] for pile, end in zip(piles, ends[done], strict=True))
     values = leaves.view(np.float64).reshape(-1, width)
-    return Trees(headers, splits.view(SPLIT), sets.reshape(-1, SET_BYTES), nodes.view(NODE), values)
+    return Trees(headers[:done], splits.view(SPLIT), sets.reshape(-1, SET_BYTES), nodes.view(NODE), values)
 
 
 def out_of_bag(

@@ -48,6 +48,22 @@ def test_parameters_and_defaults_are_scikit_learns(kind):
     }
 
 
+@pytest.mark.filterwarnings("ignore:.*(OOB|bag|invalid value)")
+@pytest.mark.parametrize("kind", CLASSIC)
+def test_fitted_attributes_and_methods_are_scikit_learns(kind):
+    X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    params = {name: value for name, value in (("oob_score", True), ("subsample", 0.5)) if hasattr(kind(), name)}
+    own, peer = (item(n_estimators=3, **params).fit(X[::4], y[::4]) for item in (kind, kind._peer))
+    for name in [name for name in dir(peer) if not name.startswith("_") and hasattr(peer, name)]:
+        expected = getattr(peer, name)
+        if name.endswith("_"):
+            assert isinstance(getattr(own, name), type(expected)), name
+            assert getattr(getattr(own, name), "shape", ()) == getattr(expected, "shape", ()), name
+        elif inspect.ismethod(expected):
+            assert callable(getattr(own, name))
+    assert len(own) == len(list(own)) == len(own[:]) == len(peer)
+
+
 def test_hgb_estimators_take_every_parameter():
     assert (
         set(estimators.HGBClassifier().get_params()) == set(estimators.HGBRegressor().get_params()) == set(PARAMETERS)

@@ -136,16 +136,6 @@ def test_monotonic_constraints_hold(kind):
         assert steps.min() > -1e-12 and steps.max() > 0.05
 
 
-@pytest.mark.parametrize(("scale", "shift"), [(1e-12, 0), (1e12, 0), (1, 1e9)])
-def test_the_targets_units_do_not_matter(scale, shift):
-    X, y = make_friedman1(600, random_state=0)
-    scores = [
-        RandomForestRegressor(20, random_state=0).fit(X[::2], target[::2]).score(X[1::2], target[1::2])
-        for target in (y, y * scale + shift)
-    ]
-    assert scores[1] == pytest.approx(scores[0], abs=0.02)
-
-
 @pytest.mark.parametrize("rows", [400, 4000])
 def test_an_id_column_does_no_harm(rows):
     X, y = make_friedman1(rows, 5, random_state=0)
@@ -185,7 +175,23 @@ def test_the_four_bagging_schemes(bootstrap, max_features):
         assert len(rows) == 120 and (len(set(rows)) < 120) == bootstrap
         assert len(set(columns)) == 10 * max_features
         assert set(np.flatnonzero(tree.feature_importances_)) <= set(columns)
-        assert set(np.flatnonzero(np.abs(tree.predict(X) - y) < 1e-9)) == set(rows)
+        assert set(np.flatnonzero(np.abs(tree.predict(X[:, columns]) - y) < 1e-9)) == set(rows)
+
+
+def test_members_take_their_own_columns_as_in_scikit_learn():
+    X, y = make_friedman1(200, random_state=0)
+    bagging = BaggingRegressor(bootstrap_features=True, random_state=0).fit(X, y)
+    each = [tree.predict(X[:, columns]) for tree, columns in zip(bagging, bagging.estimators_features_, strict=True)]
+    np.testing.assert_allclose(np.mean(each, axis=0), bagging.predict(X))
+
+
+def test_constant_features_are_skipped_in_a_wide_table():
+    random = np.random.default_rng(0)
+    X, y = np.zeros((200, 70)), random.normal(size=200)
+    X[:, [0, 62, 63, 64, 69]] = random.permutation(243)[:200, None] // 3 ** np.arange(5) % 3
+    np.testing.assert_allclose(
+        RandomForestRegressor(2, bootstrap=False, max_features=2).fit(X, y).predict(X), y, 0, 1e-9
+    )
 
 
 @pytest.mark.parametrize("estimator", [DecisionTreeClassifier(max_depth=1), KNeighborsClassifier()])

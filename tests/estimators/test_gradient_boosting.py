@@ -37,6 +37,8 @@ def test_the_classifier_is_scikit_learns(edges, params):
     np.testing.assert_allclose(own.feature_importances_, peer.feature_importances_, atol=1e-3)
     np.testing.assert_allclose(own.estimators_[3, -1].predict(X), peer.estimators_[3, -1].predict(X), atol=1e-4)
     assert own.apply(X).shape == peer.apply(X).shape
+    if "init" not in params:
+        np.testing.assert_allclose(own.init_.predict_proba(X), peer.init_.predict_proba(X))
 
 
 @pytest.mark.parametrize(
@@ -69,6 +71,20 @@ def test_warm_start_continues_the_same_fit(kind):
     )
     resumed = kind(n_estimators=5, warm_start=True, **params).fit(X, y).set_params(n_estimators=12).fit(X, y)
     np.testing.assert_allclose(resumed.train_score_, kind(n_estimators=12, **params).fit(X, y).train_score_)
+
+
+def test_subsampling_reports_the_loss_inside_and_outside_the_bag():
+    """A full tree at rate 1 fits the rows that it saw, and no others."""
+    X, y, weights = few_valued()
+    model = GradientBoostingRegressor(n_estimators=1, learning_rate=1, max_depth=None, subsample=0.5, random_state=0)
+    errors = (model.fit(X, y, weights).predict(X) - y) ** 2
+    outside = errors > 1e-10
+    first = np.average((model.init_.predict(X) - y)[outside] ** 2, weights=weights[outside])
+    assert model.train_score_[0] == pytest.approx(0, abs=1e-9)
+    assert model.oob_score_ == pytest.approx(np.average(errors[outside], weights=weights[outside]))
+    assert model.oob_improvement_[0] == pytest.approx(first - model.oob_score_)
+    with pytest.raises(AttributeError, match="subsample < 1"):
+        _ = model.set_params(subsample=1.0).fit(X, y).oob_scores_
 
 
 def test_early_stopping_and_the_monitor():

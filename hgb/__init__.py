@@ -12,7 +12,12 @@ __version__ = "0.1.0"
 __all__ = ["Booster", "Dataset", "InputError", "ModelFileError", "import_model", "load", "read_table"]
 
 _LAZY_MODULES = ("estimators", "plot")
-_LAZY_FUNCTIONS = {"bias_variance": "hgb.experiments.bias_variance"}
+_LAZY_FUNCTIONS = {
+    "bias_variance": "hgb.experiments.bias_variance",
+    "blend": "hgb.experiments.blending",
+    "cv": "hgb.experiments.cv",
+    "tune": "hgb.experiments.tuning",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 import hgb
-from hgb.cli import explain, predict, train, warmup
+from hgb.cli import cv, explain, predict, train, warmup
 from hgb.cli.parameters import Command, in_option_terms
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in train.train, predict.predict, explain.evaluate, explain.explain, warmup.warmup:
+for command in train.train, predict.predict, cv.cv, cv.tune, explain.evaluate, explain.explain, warmup.warmup:
     app.command(cls=Command)(command)
 
 

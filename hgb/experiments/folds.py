@@ -1,0 +1,83 @@
+"""Dividing rows into folds."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hgb.errors import InputError
+
+
+class Fold(NamedTuple):
+    """Row positions, in rising order."""
+
+    train: np.ndarray
+    held_out: np.ndarray
+
+
+def dealt(count: int, random: np.random.Generator, strata: np.ndarray, kin: np.ndarray | None) -> np.ndarray:
+    """A fold number for each row. Like cards, each stratum is dealt evenly; rows of one `kin` go as one card."""
+    sizes, cards = np.ones(len(strata), np.int64), None
+    if kin is not None:
+        _, cards, sizes = np.unique(kin, return_inverse=True, return_counts=True)
+        commonest_first = np.argsort(-np.bincount(strata)[strata], kind="stable")
+        rarest = np.zeros(len(sizes), np.int64)
+        rarest[cards[commonest_first]] = strata[commonest_first]  # the last assignment stays
+        strata = rarest
+    if len(sizes) < count:
+        raise InputError(f"folds={count} is more than the {len(sizes):,} {'rows' if kin is None else 'groups'}.")
+    order = random.permutation(len(sizes))
+    order = order[np.lexsort((-sizes[order], strata[order]))]
+    numbers = np.empty(len(sizes), np.int64)
+    numbers[order] = np.arange(len(sizes)) % count
+    return numbers if cards is None else numbers[cards]
+
+
+def numbered(numbers: np.ndarray) -> list[Fold]:
+    """Rows with a negative number are never held out."""
+    distinct = np.unique(numbers[numbers >= 0])
+    return [Fold(np.flatnonzero(numbers != number), np.flatnonzero(numbers == number)) for number in distinct]
+
+
+def periods(times: np.ndarray, count: int, counted: Any = slice(None)) -> np.ndarray:
+    """Each row's place among `count` spans that hold about as many of the `counted` rows. Equal times share one."""
+    ordered = np.sort(times[counted])
+    distinct, steps = np.unique(ordered), np.arange(1, min(count, len(np.unique(ordered))))
+    # However many rows share a time, each span starts at a time of its own.
+    starts = np.searchsorted(distinct, ordered[steps * len(ordered) // (len(steps) + 1)]) - steps
+    starts = np.maximum.accumulate(starts.clip(0, len(distinct) - len(steps) - 1)) + steps
+    return np.searchsorted(distinct[starts], times, side="right")
+
+
+def forward(times: np.ndarray, count: int, counted: np.ndarray) -> list[Fold]:
+    """Each fold is a span of time, predicted from all the rows before it."""
+    spans = periods(times, count + 1, counted)
+    if spans.max() < count:
+        raise InputError(f"folds={count} needs {count + 1} distinct values of `time`; there are {spans.max() + 1}.")
+    return [Fold(np.flatnonzero(spans < span), np.flatnonzero(spans == span)) for span in range(1, count + 1)]
+
+
+def listed(pairs: Iterable[Any], rows: int) -> list[Fold]:
+    """The user's own (training rows, held-out rows), as positions or as masks."""
+    folds = []
+    for number, pair in enumerate(pairs):
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError(f"`folds` item {number} must be a pair: (training rows, held-out rows).")
+        fold = Fold(*(_positions(side, rows, number) for side in pair))
+        if len(both := np.intersect1d(*fold, assume_unique=True)):
+            raise InputError(
+                f"`folds` item {number} trains on {len(both):,} of its held-out rows; the first is row {both[0]}."
+            )
+        folds.append(fold)
+    return folds
+
+
+def _positions(side: Any, rows: int, number: int) -> np.ndarray:
+    side = np.asarray(side)
+    if side.dtype == bool and side.shape == (rows,):
+        return np.flatnonzero(side)
+    if side.ndim != 1 or not len(side) or side.dtype.kind not in "iu" or side.min() < 0 or side.max() >= rows:
+        raise InputError(f"Each side of `folds` item {number} must be a mask, or row positions from 0 to {rows - 1}.")
+    if len(positions := np.unique(side).astype(np.int64)) < len(side):
+        raise InputError(f"`folds` item {number} lists a row twice. Use sample_weight for repeats.")
+    return positions

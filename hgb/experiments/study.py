@@ -1,0 +1,159 @@
+"""One table, read and binned once, and the models of its folds. All use of the training code is here."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hgb.data.dataset import Dataset
+from hgb.losses.base import Labels
+from hgb.model.model import Model, merge
+from hgb.model.trees import Trees
+from hgb.runtime.team import team_for, thread_count
+from hgb.training import notes, presets
+from hgb.training.fit import fit
+from hgb.training.holdout import strata_of, training_masks
+from hgb.training.problem import Problem, _class_factors, pose
+
+SMALL_ROWS = 4000  # one inner hold-out of a smaller table is too noisy to stop on
+SIDE_BY_SIDE_CELLS = 2e8  # of all the folds that are in memory at once
+
+
+class Study:
+    """Rows are numbered as in the data. Training leaves out those of weight 0."""
+
+    def __init__(self, dataset: Dataset, params: dict[str, Any]) -> None:
+        self.dataset, self.table, self.offset = dataset, dataset.table, dataset.all_targets.offset
+        self.problem = pose(dataset, {name: params[name] for name in params.keys() - {"class_weight"}}, (), None)
+        _class_factors(params.get("class_weight"), self.problem.train.labels, self.problem.classes)
+        weight = dataset.all_targets.weight
+        self.counted = np.ones(self.table.rows, bool) if weight is None else weight > 0
+        self._places = np.maximum(np.cumsum(self.counted) - 1, 0)
+        self.labels: Labels = replace(self.problem.train.labels.take(self._places), weight=weight)
+        self.blank = self.problem.model([], Trees.pack([]), np.zeros(self.problem.outputs))
+        self._kin = self.problem.kin
+        self.halted = threading.Event()
+
+    @property
+    def strata(self) -> np.ndarray:
+        strata = strata_of(self.problem)
+        return np.zeros(self.table.rows, np.int64) if strata is None else strata[self._places]
+
+    @property
+    def kin(self) -> np.ndarray | None:
+        """Each row's group or, if rows were copied, its original."""
+        group = self.dataset.all_targets.group
+        return group if group is not None or self._kin is None else self._kin[self._places]
+
+    def hold_out_together(self, spans: np.ndarray) -> None:
+        """Within a fold, hold out whole spans of time, as neighbours in time would give each other away."""
+        if self.problem.train.labels.group is None:
+            self.problem.memo["kin"] = spans[self.counted]
+
+    def predictions(self, model: Model, rows: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        offset = None if self.offset is None else self.offset[rows]
+        return predictions(model, model.scores(self.table.take(rows), offset, None, n_jobs))
+
+    def train(self, rows: np.ndarray, params: dict[str, Any], quick: bool) -> Model:
+        """A model that has seen no other row's target."""
+        began = time.monotonic()
+        with team_for(params.get("n_jobs"), self.problem.bins.cells) as team:
+            part = self.problem.subset(self._places[rows[self.counted[rows]]], team)
+        labels = part.train.labels
+        if (factors := _class_factors(params.get("class_weight"), labels, part.classes)) is not None:
+            weight = factors[labels.y.astype(np.int64)] * (1 if labels.weight is None else labels.weight)
+            part = replace(part, train=replace(part.train, labels=replace(labels, weight=weight)))
+        params = _start_for_absent_classes(part) | params
+        if quick and chooses_rounds(params):
+            params = _quick_plan(part, params)
+        return fit(part, params, [lambda _: self.halted.is_set()], began)
+
+    def width(self, params: dict[str, Any], quick: bool) -> int:
+        """How many folds to train at once. Trial runs cannot be halted from outside, so long ones go one by one."""
+        if chooses_rounds(params) and not (quick or self.table.rows < SMALL_ROWS):
+            return 1
+        if params.get("preset") == "best" or callable(params.get("objective")):
+            return 1
+        return max(1, min(thread_count(params.get("n_jobs")), int(SIDE_BY_SIDE_CELLS // self.problem.bins.cells)))
+
+    def side_by_side(self, work: Callable[[int, int], None], count: int, width: int, n_jobs: int | None) -> None:
+        """Call `work(number, threads)` for each number, `width` at a time. After Ctrl-C it is `halted`."""
+        threads = thread_count(n_jobs)
+
+        def call(number: int) -> None:
+            together = min(width, count - number // width * width)
+            if not self.halted.is_set():
+                work(number, max(1, threads // together))
+
+        try:
+            if width == 1:
+                for number in range(count):
+                    call(number)
+                return
+            with ThreadPoolExecutor(width, "hgb-fold") as pool:
+                try:
+                    for future in [pool.submit(call, number) for number in range(count)]:
+                        while wait([future], 0.2).not_done:  # an endless wait cannot be interrupted on Windows
+                            pass
+                        future.result()
+                except BaseException:
+                    self.halted.set()
+                    raise
+        except KeyboardInterrupt:
+            self.halted.set()
+
+
+def predictions(model: Model, scores: np.ndarray) -> np.ndarray:
+    values = model.loss.predict(scores)
+    return np.ascontiguousarray(values[:, 1]) if model.loss.classifies and scores.shape[1] == 1 else values
+
+
+def chooses_rounds(params: dict[str, Any]) -> bool:
+    return params.get("preset") != "plain" and "n_estimators" not in params and not params.get("early_stopping_rounds")
+
+
+def _start_for_absent_classes(part: Problem) -> dict[str, Any]:
+    """The best start for a class with no rows is minus infinity, which would silence it in the whole ensemble."""
+    labels = part.train.labels
+    if part.classes is None:
+        return {}
+    totals = np.bincount(labels.y.astype(np.int64), labels.weight, len(part.classes))
+    if totals.all():
+        return {}
+    start = np.log(np.where(totals > 0, totals, 0.5 * totals.sum() / len(labels.y)) / totals.sum())
+    start = start if part.outputs > 1 else np.diff(start) / part.loss.logit_scale
+    return {"base_score": (start - (0 if labels.offset is None else labels.offset.mean(axis=0))).tolist()}
+
+
+def _quick_plan(part: Problem, params: dict[str, Any]) -> dict[str, Any]:
+    """One run that stops on an inner hold-out. Averaging the folds makes up for its higher rate."""
+    rows = part.bins.rows
+    share = params.get("validation_fraction", float(np.clip(10_000 / rows, 0.02, 0.1)))
+    if rows < SMALL_ROWS or "early_stopping_rounds" in params or params.get("dropout_rate"):
+        return params
+    if not training_masks(part, params.get("random_state", 0), share, 1):
+        return params
+    rate = params.get("learning_rate", round(1.5 * presets.final_rate(part), 3))
+    patience = int(np.clip(2 / rate, 10, 200))
+    return params | {"learning_rate": rate, "validation_fraction": share, "early_stopping_rounds": patience}
+
+
+def average(models: Sequence[Model], given: dict[str, Any], stopped: str | None) -> Model:
+    """One model whose raw score is the mean of theirs."""
+    parts = [
+        (one.features, Trees(t.headers, t.splits, t.sets, t.nodes, t.leaves / len(models)))
+        for one, t in ((one, one.trees) for one in models)
+    ]
+    features, trees = merge(parts)
+    history = {
+        f"fold_{number}": {metric: curve[: one.rounds] for metric, curve in curves.items()}
+        for number, one in enumerate(models)
+        for curves in notes.history(one).values()
+    }
+    written = notes.write(given, notes.chosen_parameters(models[0]), history, stopped)
+    base_score = np.mean([one.base_score for one in models], axis=0)
+    return replace(models[0], features=features, trees=trees, base_score=base_score, notes=written)

@@ -18,6 +18,7 @@ from hgb.runtime.team import team_for
 _LANES = 256  # rows replayed together
 _REPLAY_SPLITS = 255  # so that a leaf number fits a byte
 _FEW_ROWS = 8
+_WALKERS = 256  # rows walked together: their bins and next splits fit the nearest cache
 _SPLIT_WORDS, _LEFT_WORD = SPLIT.itemsize // 4, SPLIT.fields["left"][1] // 4  # type: ignore[index]
 _SLAB_WORK = 300_000_000  # between chances for Python to see Ctrl-C
 
@@ -102,14 +103,20 @@ def _descend(side: Any, splits: Splits, sets: Bytes2, bins: Bytes2, count: int, 
 @helper
 def _walk(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s, walking: Int32s) -> None:
     """Move all rows down a level at a time, so that their waits for memory overlap."""
-    for row in range(count):
-        labels[row], walking[row] = 0, row
-    remaining = where(len(splits) > 0, count, 0)
-    while remaining:
-        if len(sets):
-            remaining = _descend(_by_cut_or_set, splits, sets, bins, remaining, labels, walking)
-        else:
-            remaining = _descend(_by_cut, splits, sets, bins, remaining, labels, walking)
+    if 8 * count > len(splits):  # most of the tree will be needed, and memory is quickest read in order
+        for index in range(0, len(splits), 2):
+            prefetch(splits, index)
+        for index in range(0, len(sets), 2):
+            prefetch(sets, index)
+    for first in range(0, count, _WALKERS):
+        remaining = minimum(_WALKERS, count - first)
+        for at in range(remaining):
+            labels[first + at], walking[at] = 0, first + at
+        while remaining and len(splits):
+            if len(sets):
+                remaining = _descend(_by_cut_or_set, splits, sets, bins, remaining, labels, walking)
+            else:
+                remaining = _descend(_by_cut, splits, sets, bins, remaining, labels, walking)
 
 
 @helper

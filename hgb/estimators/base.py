@@ -1,11 +1,13 @@
 """What the ten estimators share."""
 
+import functools
 import os
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
@@ -22,6 +24,12 @@ class Estimator(BaseEstimator):
 
     classes_: Any  # these two are lists if y has several columns
     n_classes_: Any
+
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn would inspect the signature several times for each fit of a search."""
+        return super()._get_param_names()
 
     def _forget(self) -> None:
         """Drop what an earlier fit left, which this one might not replace."""
@@ -111,6 +119,14 @@ class Ensemble(Estimator):
 
 
 class Classifier(ClassifierMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. Plain labels skip scikit-learn's checks, which take longer than a small prediction."""
+        predicted = self.predict(X)
+        plain = type(y) is np.ndarray and y.dtype.kind in "iub" and y.dtype == predicted.dtype and sample_weight is None
+        if plain and y.size and y.shape == predicted.shape == (y.size,):
+            return float((predicted == y).mean())
+        return accuracy_score(y, predicted, sample_weight=sample_weight)
+
     def predict_log_proba(self, X: Any) -> Any:
         probabilities = self.predict_proba(X)
         with np.errstate(divide="ignore"):

@@ -1,15 +1,12 @@
 """Gradient boosting as Friedman (2001) and scikit-learn have it, where that differs from Newton boosting."""
 
-import copy
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
 
 from hgb.losses.base import Labels
 from hgb.losses.regression import AbsoluteError, Huber
-from hgb.model.trees import Tree
 from hgb.params import Settings
 from hgb.runtime.kernel import task
 from hgb.runtime.ops import where
@@ -27,6 +24,7 @@ class _Steps(Struct):
     chosen: Ints
     sums: Floats2  # by leaf: hessian and gradient
     steps: Floats2
+    scores: Floats2
     learning_rate: float
 
 
@@ -38,7 +36,7 @@ def _set_hessians_aside(job: _Steps, output: int, _: int) -> None:
 
 
 @task
-def _newton_steps(job: _Steps, output: int, leaves: int) -> None:
+def _take_newton_steps(job: _Steps, output: int, leaves: int) -> None:
     plane, hessians, sums = job.planes[output], job.hessians[output], job.sums
     for leaf in range(leaves):
         sums[leaf, 0] = sums[leaf, 1] = 0.0
@@ -48,30 +46,32 @@ def _newton_steps(job: _Steps, output: int, leaves: int) -> None:
         sums[leaf, 1] += share * plane[2 * row + 1]
     for leaf in range(leaves):
         job.steps[leaf, 0] = where(sums[leaf, 0] > 0, -sums[leaf, 1] / sums[leaf, 0] * job.learning_rate, 0.0)
+    for row in range(len(hessians)):
+        job.scores[output, row] += job.steps[job.labels[row], 0]
 
 
 class LeastSquaresBoosting(Boosting):
     """For classes: trees fit the gradients by least squares, and only their leaves take a Newton step."""
 
     def __init__(self, problem: Problem, settings: Settings, team: Team, training: np.ndarray | None = None) -> None:
-        loss = copy.copy(problem.loss)
-        vars(loss)["renews_leaves"] = True
-        super().__init__(replace(problem, loss=loss), settings, team, training)
-        rows, weight, write = problem.bins.rows, problem.train.labels.weight, self._write_gradients
+        super().__init__(problem, settings, team, training)
+        rows, weight = problem.bins.rows, problem.train.labels.weight
         job = self._steps = _Steps(planes=self._gradients, hessians=np.empty((problem.outputs, rows), np.float32))
         job.weights = np.ones(rows, np.float32) if weight is None else weight.astype(np.float32)
-        job.labels, job.chosen = self.train.partition.labels, self._rows.exact.chosen
+        job.labels, job.chosen, job.scores = self.train.partition.labels, self._rows.exact.chosen, self.train.padded
         job.sums, job.steps, job.learning_rate = np.empty((rows, 2)), np.empty((rows, 1)), settings.learning_rate
 
-        def write_gradients() -> None:
-            write()
-            team.run(_set_hessians_aside, job, problem.outputs)
-
-        self._write_gradients = write_gradients
-
-    def _renew(self, tree: Tree) -> None:
-        _newton_steps(self._steps, tree.output, len(tree.leaves))
-        tree.leaves[...] = self._steps.steps[: len(tree.leaves)]
+    def step(self) -> None:
+        job, outputs, grown = self._steps, self.problem.outputs, []
+        self._write_gradients()
+        self._rows.team.run(_set_hessians_aside, job, outputs)
+        for output in range(outputs):
+            tree = self._rows.grow(self.settings.random_state, self.rounds, output)
+            _take_newton_steps(job, output, len(tree.leaves))
+            tree.leaves[...] = job.steps[: len(tree.leaves)]
+            grown.append(tree)
+        self.trees += grown
+        self.rounds += 1
 
 
 class MovingHuber(Huber):

@@ -53,7 +53,7 @@ def test_parameters_and_defaults_are_scikit_learns(kind):
 def test_fitted_attributes_and_methods_are_scikit_learns(kind):
     X, y = load_breast_cancer(return_X_y=True, as_frame=True)
     params = {name: value for name, value in (("oob_score", True), ("subsample", 0.5)) if hasattr(kind(), name)}
-    own, peer = (item(n_estimators=3, **params).fit(X[::4], y[::4]) for item in (kind, kind._peer))
+    own, peer = (item(n_estimators=3, random_state=0, **params).fit(X, y) for item in (kind, kind._peer))
     for name in [name for name in dir(peer) if not name.startswith("_") and hasattr(peer, name)]:
         expected = getattr(peer, name)
         if name.endswith("_"):
@@ -61,7 +61,7 @@ def test_fitted_attributes_and_methods_are_scikit_learns(kind):
             assert getattr(getattr(own, name), "shape", ()) == getattr(expected, "shape", ()), name
         elif inspect.ismethod(expected):
             assert callable(getattr(own, name))
-    assert len(own) == len(list(own)) == len(own[:]) == len(peer)
+    assert len(own) == len(list(own)) == len(own[:]) == 3
 
 
 def test_hgb_estimators_take_every_parameter():

@@ -221,7 +221,7 @@ def _answer(rows: MemoryRows, request: int, fill_shard: Task) -> None:
         filler.own_used[thread, 0] = 0
     run(rows.team, where(small, rows.gather, fill_shard), filler, shards)
     filler.pending_split = -1
-    run(rows.team, where(small, rows.fill_and_search, rows.merge_and_search), filler, len(filler.layout.heights))
+    run(rows.team, where(small, rows.fill_and_search, rows.merge_and_search), filler, len(filler.bundles.heights))
     invoke(rows.take_choices, grower, 0, 0)
 
 

@@ -31,7 +31,7 @@ from hgb.runtime.struct import Bytes, Floats, Int32s, Ints, Singles, Struct
 TILE = 8  # features
 BIN_WORDS = 2 * TILE
 PANEL = 32  # features whose bins lie together in a row
-PREFETCH_ROWS = 32
+PREFETCH_ROWS = 96
 
 # A packed cell is one int64: gradient 28 | hessian 24 | count 12 bits. It is a quarter faster to fill.
 PACKED_ROWS = 4095
@@ -165,6 +165,9 @@ def fill(
     by_row, stride, rows, count = source
     factors, count_bits = load(scales.factors, 2 * plane, 2), where(plane == 0, scales.count_bits, 0)
     once, repeated = where(plane == 0, 1, 0), (plane == 0) & (len(repeats) > 0)
+    for at in range(minimum(count, PREFETCH_ROWS)):
+        prefetch(by_row, rows[at] * stride)
+        prefetch(pairs, 2 * rows[at])
     for at in range(count):
         ahead = rows[at + PREFETCH_ROWS]
         prefetch(by_row, ahead * stride)
@@ -208,15 +211,6 @@ def tile_of(layout: Layout, histogram: Ints, tile: int) -> Ints:
 def clear(cells: Ints) -> None:
     for at in range(0, len(cells), BIN_WORDS):
         store(cells, at, splat(0, np.int64, BIN_WORDS))
-
-
-@helper
-def move(source: Ints, target: Ints, add: bool) -> None:
-    """Empty `source` into `target`, adding to it or replacing it."""
-    for at in range(0, len(target), BIN_WORDS):
-        cells = load(source, at, BIN_WORDS)
-        store(target, at, cells + load(target, at, BIN_WORDS) if add else cells)
-        store(source, at, splat(0, np.int64, BIN_WORDS))
 
 
 @helper

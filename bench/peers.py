@@ -20,7 +20,7 @@ class Work:
         return 2**self.depth if self.depth else self.leaves
 
 
-def _predictor(model, task):
+def predictor(model, task):
     return model.predict if task == "regression" else model.predict_proba
 
 
@@ -50,7 +50,7 @@ def hgb_booster(task, work):
 
 
 def fit_hgb(split, work):
-    return _predictor(hgb_booster(split.task, work).fit(split.X, split.y), split.task)
+    return predictor(hgb_booster(split.task, work).fit(split.X, split.y), split.task)
 
 
 def fit_lightgbm(split, work, **extra):
@@ -90,7 +90,7 @@ def fit_xgboost(split, work):
         **shape,
         **sampling,
     )
-    return _predictor(model.fit(split.X, split.y), split.task)
+    return predictor(model.fit(split.X, split.y), split.task)
 
 
 def fit_sklearn(split, work):
@@ -112,7 +112,7 @@ def fit_sklearn(split, work):
     many = any(len(split.X[name].cat.categories) > 255 for name in categorical_columns(split.X))
     prepare = as_codes if many else lambda X: X  # it refuses more than 255 levels
     with threadpool_limits(work.threads, "openmp"):
-        predict = _predictor(model.fit(prepare(split.X), split.y), split.task)
+        predict = predictor(model.fit(prepare(split.X), split.y), split.task)
     return lambda X: predict(prepare(X))
 
 
@@ -135,7 +135,7 @@ def fit_catboost(split, work):
         allow_writing_files=False,
         **sampling,
     )
-    predict = _predictor(model.fit(as_codes(split.X), split.y), split.task)
+    predict = predictor(model.fit(as_codes(split.X), split.y), split.task)
     return lambda X: predict(as_codes(X))
 
 
@@ -154,7 +154,7 @@ def fit_bonsai(split, work):
         subsample=work.sample,
         **shape,
     )
-    predict = _predictor(model.fit(np.asarray(as_codes(split.X), np.float32), split.y), split.task)
+    predict = predictor(model.fit(np.asarray(as_codes(split.X), np.float32), split.y), split.task)
     return lambda X: predict(np.asarray(as_codes(X), np.float32))
 
 

@@ -96,6 +96,26 @@ def test_levels_are_matched_by_value(name):
 
 
 @every
+def test_a_column_of_noise_levels_does_little_harm(name):
+    random = np.random.default_rng(0)
+    plain = pd.DataFrame(random.normal(size=(20_000, 5))).add_prefix("x")
+    y = plain["x0"] + plain["x1"] ** 2 + random.normal(size=len(plain))
+    y = y > 1 if "Classifier" in name else y
+    noisy = plain.assign(noise=random.integers(5000, size=len(plain)).astype(str))
+    scores = [make(name).fit(frame[::2], y[::2]).score(frame[1::2], y[1::2]) for frame in (plain, noisy)]
+    assert scores[1] > scores[0] - 0.02
+
+
+@pytest.mark.parametrize("name", ["RandomForestRegressor", "BaggingRegressor"])
+def test_one_huge_target_leaves_the_rest_exact(name):
+    y = changed(SIGNAL, 1e6)
+    kept = np.unique(X.round(1), axis=0, return_index=True)[1]
+    data, y = X.round(1)[kept], y[kept]
+    assert y.max() == 1e6
+    np.testing.assert_allclose(make(name, bootstrap=False).fit(data, y).predict(data), y, atol=1e-7)
+
+
+@every
 def test_bad_targets_and_weights_name_the_row(name):
     y, ones = target(name), np.ones(ROWS)
     for arguments, message in (

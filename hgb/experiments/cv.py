@@ -216,7 +216,7 @@ def _train(
         if "time_limit" in params:
             turns = -(-len(folds) // width) - number // width
             limits["time_limit"] = max((began + params["time_limit"] - clock.monotonic()) / turns, 1e-6)
-        model = study.train(folds[number].train, own | limits, quick)
+        model = study.train(number, folds[number].train, own | limits, quick)
         if model.notes["stopped"] == "interrupt":
             study.halted.set()
         done[number] = model, study.predictions(model, folds[number].held_out, threads)

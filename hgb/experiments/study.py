@@ -1,4 +1,4 @@
-"""One table, read and binned once, and the models of its folds. All use of the training code is here."""
+"""One table, read and binned once, and the models of its folds."""
 
 import threading
 import time
@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from hgb.data.dataset import Dataset
+from hgb.experiments.quick import SMALL_ROWS, quick_plan
 from hgb.losses.base import Labels
 from hgb.model.model import Model, merge
 from hgb.model.trees import Trees
 from hgb.runtime.team import team_for, thread_count
-from hgb.training import notes, presets
+from hgb.training import notes
 from hgb.training.fit import fit
-from hgb.training.holdout import strata_of, training_masks
+from hgb.training.holdout import strata_of
 from hgb.training.problem import Problem, _class_factors, pose
 
-SMALL_ROWS = 4000  # one inner hold-out of a smaller table is too noisy to stop on
 SIDE_BY_SIDE_CELLS = 2e8  # of all the folds that are in memory at once
 
 
@@ -58,8 +58,8 @@ class Study:
         offset = None if self.offset is None else self.offset[rows]
         return predictions(model, model.scores(self.table.take(rows), offset, None, n_jobs))
 
-    def train(self, rows: np.ndarray, params: dict[str, Any], quick: bool) -> Model:
-        """A model that has seen no other row's target."""
+    def train(self, number: int, rows: np.ndarray, params: dict[str, Any], quick: bool) -> Model:
+        """The model of fold `number`, which sees no target but those of `rows`."""
         began = time.monotonic()
         with team_for(params.get("n_jobs"), self.problem.bins.cells) as team:
             part = self.problem.subset(self._places[rows[self.counted[rows]]], team)
@@ -68,15 +68,14 @@ class Study:
             weight = factors[labels.y.astype(np.int64)] * (1 if labels.weight is None else labels.weight)
             part = replace(part, train=replace(part.train, labels=replace(labels, weight=weight)))
         params = _start_for_absent_classes(part) | params
-        if quick and chooses_rounds(params):
-            params = _quick_plan(part, params)
+        if quick and chooses_rounds(params) and params.get("preset") != "best":
+            params = quick_plan(part, params, number, began, self.halted)
         return fit(part, params, [lambda _: self.halted.is_set()], began)
 
     def width(self, params: dict[str, Any], quick: bool) -> int:
         """How many folds to train at once. Trial runs cannot be halted from outside, so long ones go one by one."""
-        if chooses_rounds(params) and not (quick or self.table.rows < SMALL_ROWS):
-            return 1
-        if params.get("preset") == "best" or callable(params.get("objective")):
+        is_lean = params.get("preset") != "best" and (quick or self.table.rows < SMALL_ROWS)
+        if (chooses_rounds(params) and not is_lean) or callable(params.get("objective")):
             return 1
         return max(1, min(thread_count(params.get("n_jobs")), int(SIDE_BY_SIDE_CELLS // self.problem.bins.cells)))
 
@@ -127,19 +126,6 @@ def _start_for_absent_classes(part: Problem) -> dict[str, Any]:
     start = np.log(np.where(totals > 0, totals, 0.5 * totals.sum() / len(labels.y)) / totals.sum())
     start = start if part.outputs > 1 else np.diff(start) / part.loss.logit_scale
     return {"base_score": (start - (0 if labels.offset is None else labels.offset.mean(axis=0))).tolist()}
-
-
-def _quick_plan(part: Problem, params: dict[str, Any]) -> dict[str, Any]:
-    """One run that stops on an inner hold-out. Averaging the folds makes up for its higher rate."""
-    rows = part.bins.rows
-    share = params.get("validation_fraction", float(np.clip(10_000 / rows, 0.02, 0.1)))
-    if rows < SMALL_ROWS or "early_stopping_rounds" in params or params.get("dropout_rate"):
-        return params
-    if not training_masks(part, params.get("random_state", 0), share, 1):
-        return params
-    rate = params.get("learning_rate", round(1.5 * presets.final_rate(part), 3))
-    patience = int(np.clip(2 / rate, 10, 200))
-    return params | {"learning_rate": rate, "validation_fraction": share, "early_stopping_rounds": patience}
 
 
 def average(models: Sequence[Model], given: dict[str, Any], stopped: str | None) -> Model:

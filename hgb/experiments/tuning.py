@@ -114,7 +114,7 @@ class _Search:
         def work(number: int, threads: int) -> None:
             number += len(scores)
             limits = {"n_jobs": threads, "time_limit": min(max(self._deadline - clock.monotonic(), 1e-6), 1e9)}
-            model = study.train(judge.folds[number].train, params | limits, True)
+            model = study.train(number, judge.folds[number].train, params | limits, True)
             if model.notes["stopped"]:
                 study.halted.set()
             by_fold[number] = study.predictions(model, judge.folds[number].held_out, threads)

@@ -2,6 +2,7 @@ import _thread
 import os
 import pickle
 import runpy
+import signal
 import threading
 import time
 from pathlib import Path
@@ -15,7 +16,7 @@ import xgboost
 from sklearn import metrics, model_selection
 
 import hgb
-from hgb.experiments import folds, study
+from hgb.experiments import folds, quick
 from tests.reference import mixed_frame
 
 pytestmark = pytest.mark.filterwarnings("error:Column|Training|Rows|Copies")
@@ -30,7 +31,7 @@ def numbers(rows=400, seed=0):
 
 @pytest.fixture(params=["quick plan", "trial runs"])
 def plan(request, monkeypatch):
-    monkeypatch.setattr(study, "SMALL_ROWS", 0 if request.param == "quick plan" else 10**9)
+    monkeypatch.setattr(quick, "SMALL_ROWS", 0 if request.param == "quick plan" else 10**9)
 
 
 def test_each_fold_is_a_fit_on_its_rows_scored_as_sklearn_does():
@@ -57,7 +58,7 @@ def noise(seed, rows=400):
 
 
 def test_noise_scores_a_half(monkeypatch):
-    monkeypatch.setattr(study, "SMALL_ROWS", 0)
+    monkeypatch.setattr(quick, "SMALL_ROWS", 0)
     for params in {}, {"early_stopping_rounds": 20}:
         scores = [hgb.cv(*noise(seed), metric="auc", max_leaves=6, **params).score for seed in range(25)]
         assert np.mean(scores) == pytest.approx(0.5, abs=0.02)
@@ -76,7 +77,7 @@ def test_threads_do_not_change_the_run(plan):
 
 
 def test_the_ensemble_is_one_booster(tmp_path, monkeypatch):
-    monkeypatch.setattr(study, "SMALL_ROWS", 0)
+    monkeypatch.setattr(quick, "SMALL_ROWS", 0)
     frame, y = mixed_frame()
     frame["code"] = [f"c{int(value * 20)}" for value in y + np.random.default_rng(0).normal(size=len(y))]
     run = hgb.cv(frame, y > 1, test=frame.iloc[:40, ::-1], folds=3)
@@ -126,7 +127,7 @@ def squared(y, scores):
     ],
 )
 def test_objectives_learn(target, params, shape, monkeypatch):
-    monkeypatch.setattr(study, "SMALL_ROWS", 0)
+    monkeypatch.setattr(quick, "SMALL_ROWS", 0)
     X, y = numbers()
     offset = params.get("offset")
     run = hgb.cv(X, target(y), folds=3, test=X, test_offset=offset, max_leaves=6, **params)
@@ -213,7 +214,9 @@ def test_ids_and_leaks_are_pointed_out():
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_the_time_limit_and_ctrl_c_keep_what_there_is(threads):
+def test_the_time_limit_and_ctrl_c_keep_what_there_is(threads, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     (X, y), endless = numbers(), {"n_estimators": 10**6, "max_leaves": 2, "n_jobs": threads}
     hgb.cv(X, y, **FAST)
     run = hgb.cv(X, y, time_limit=0.2, **endless)
@@ -221,7 +224,7 @@ def test_the_time_limit_and_ctrl_c_keep_what_there_is(threads):
     threading.Timer(0.4, _thread.interrupt_main).start()
     began = time.monotonic()
     with pytest.warns(UserWarning, match=f"interrupted; the run has {threads} of 5 folds"):
-        run = hgb.cv(X, y, **endless)
+        run = hgb.cv(X, y, time_limit=20, **endless)
     assert time.monotonic() - began < 10 and np.isfinite(run.model.predict(X)).all()
     assert not any(thread.name.startswith("hgb") for thread in threading.enumerate())
 

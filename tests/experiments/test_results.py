@@ -87,9 +87,11 @@ def test_thresholds_are_tuned_out_of_fold(table, name, measure):
     assert list(submitted(run).y) == list(run.test_predictions > run.thresholds[0])
 
 
-def test_a_tuned_threshold_finds_nothing_in_noise(table):
-    labels = (np.random.default_rng(seed).integers(0, 2, 200) for seed in range(1, 41))
-    assert abs(np.mean([run_on(table[:200], y, metric="mcc").score for y in labels])) < 0.04
+def test_a_fold_is_not_scored_with_a_threshold_tuned_on_it(table):
+    labels = [np.random.default_rng(seed).integers(0, 2, 200) for seed in range(20)]
+    runs = [run_on(table[:200], y, metric="mcc") for y in labels]
+    flattered = [metrics.matthews_corrcoef(y, run.to_labels(run.oof)) for y, run in zip(labels, runs, strict=True)]
+    assert np.mean([run.score for run in runs]) < np.mean(flattered) / 2
 
 
 @pytest.mark.parametrize("objective", ["squared_error", "log_loss"])

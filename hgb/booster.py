@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hgb.data.arrays import is_sparse
+from hgb.data.arrays import is_dask, is_sparse
 from hgb.data.dataset import read_options
 from hgb.data.table import Table
 from hgb.errors import InputError
@@ -25,8 +25,9 @@ from hgb.runtime.files import replacing
 from hgb.training import notes
 from hgb.training.control import Progress
 from hgb.training.fit import fit
-from hgb.training.inputs import as_dataset, blocks_for_model, read_eval_sets, read_for_model
-from hgb.training.problem import Rows, pose
+from hgb.training.inputs import as_dataset, blocks_for_model, cluster_scores, read_eval_sets, read_for_model
+from hgb.training.placing import placed
+from hgb.training.problem import Rows
 
 
 class NotFittedError(InputError, AttributeError):
@@ -102,6 +103,8 @@ class Booster:
         After Ctrl-C it returns early, with the rounds so far.
         """
         began, params = time.monotonic(), self._params
+        if not isinstance(init_model, Booster | str | os.PathLike | None):
+            raise InputError(f"`init_model` must be a Booster or the path of a saved one; got {init_model!r:.80}.")
         earlier = (
             None if init_model is None else (init_model if isinstance(init_model, Booster) else load(init_model))._model
         )
@@ -109,8 +112,16 @@ class Booster:
         dataset = as_dataset(
             data, params, earlier.schema if earlier else None, **roles, ignore=ignore, categorical=categorical
         )
-        problem = pose(dataset, params, read_eval_sets(eval_set, dataset, params), earlier)
-        self._fitted = fit(problem, params, callbacks, began)
+        if dataset.memory_limit:
+            params = {"memory_limit": dataset.memory_limit} | params
+        try:
+            with read_eval_sets(eval_set, dataset, params) as evals, placed(dataset, params, evals, earlier) as problem:
+                self._fitted = fit(problem, params, callbacks, began)
+        finally:
+            if dataset is not data:
+                dataset.close()
+        if self.stopped_by_ == "time_limit" and not self.best_iteration_:
+            warnings.warn("time_limit ran out before the first round, so the model predicts a constant.", stacklevel=2)
         if self.stopped_by_ == "interrupt":
             warnings.warn(f"Training was interrupted; the model has {self.best_iteration_} rounds.", stacklevel=2)
         return self
@@ -146,6 +157,8 @@ class Booster:
         rounds = None if rounds is None else self._rounds(rounds)
         if type(data) is np.ndarray:
             return model.scores(*read_for_model(model, data, offset, self._options), rounds, n_jobs)
+        if is_dask(data) and (offset is None or isinstance(offset, str) or is_dask(offset)):
+            return cluster_scores(model, data, offset, self._options, rounds)
         blocks = blocks_for_model(model, self._readable(data), offset, self._options)
         parts = [model.scores(table, offsets, rounds, n_jobs) for table, offsets, _ in blocks]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -170,6 +183,7 @@ class Booster:
         return self._staged(self._model.predictions, data, offset)
 
     def staged_predict_proba(self, data: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
+        self._model.probabilities(self._model.base_score[None])  # so that a regressor is refused now, not when iterated
         return self._staged(self._model.probabilities, data, offset)
 
     def staged_decision_function(self, data: Any, *, offset: Any = None) -> Iterator[np.ndarray]:

@@ -7,3 +7,13 @@ class InputError(ValueError):
 
 class ModelFileError(ValueError):
     """A file that is not a whole hgb model."""
+
+
+class WorkerLostError(ConnectionError):
+    """Its argument is the worker's address."""
+
+    def __str__(self) -> str:
+        return (
+            f"The Dask worker {self.args[0]} was lost, and its rows with it. "
+            "Fit again; if you set `checkpoint`, pass that file as `init_model` to go on from there."
+        )

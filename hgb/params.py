@@ -4,6 +4,7 @@ import difflib
 import math
 import numbers
 import os
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
@@ -67,6 +68,15 @@ SHARE_OR_NONE = number("a number from 0 to below 1", lambda x: 0 <= x < 1)
 ANY_NUMBER = number("a finite number", math.isfinite)
 SWITCH = Values("True or False", lambda value: bool(value) if isinstance(value, bool | np.bool_) else None)
 _FUNCTION: Any = Callable
+
+
+def _size(value: Any) -> int | None:
+    if isinstance(value, str) and (text := re.fullmatch(r"(\d+\.?\d*) *(?:([KMGT])(I?))?B?", value.strip().upper())):
+        value = float(text[1]) * (1024 if text[3] else 1000) ** " KMGT".index(text[2] or " ")
+    return int(value) if _is_number(value) and 1000 <= value < 2**63 else None
+
+
+SIZE = Values("a number of bytes from 1,000 up, or text such as '500MB' or '2GiB'", _size, str)
 
 
 def parameter(plain: Any, values: Values, meaning: str, peers: str = "", none: bool = False) -> Any:
@@ -230,6 +240,12 @@ class Settings:
         instance("a path", str, os.PathLike, text=str),
         "A model file kept up to date during training.",
         "snapshot_file snapshot_freq",
+    )
+    memory_limit: int | None = parameter(
+        None,
+        SIZE,
+        "Memory that training may add to the process; rows that do not fit are paged to disk.",
+        "used_ram_limit",
     )
     n_jobs: int | None = parameter(
         None,

@@ -44,6 +44,10 @@ def is_instance(value: Any, module: str, *classes: str) -> bool:
     return loaded is not None and isinstance(value, tuple(getattr(loaded, name, ()) for name in classes))
 
 
+def is_dask(data: Any) -> bool:
+    return is_instance(data, "dask.dataframe", "DataFrame", "Series") or is_instance(data, "dask.array", "Array")
+
+
 def is_sparse(data: Any) -> bool:
     return is_instance(data, "scipy.sparse", "sparray", "spmatrix")
 

@@ -1,13 +1,21 @@
 """Finding rows that are copies of each other, as after oversampling or a careless join."""
 
+from typing import Any
+
 import numpy as np
 
 from hgb.data.bins import Bins
-from hgb.data.table import Categories, Table
+from hgb.data.derived import keys_of
+from hgb.data.table import Table
 from hgb.runtime.kernel import task
 from hgb.runtime.ops import convert, load, store
 from hgb.runtime.random import derive
 from hgb.runtime.struct import Ints, Struct
+
+SORTED_ROWS = 500_000  # a larger table is judged by a sample, and its rows are told apart by hashes alone
+
+_JUDGED_ROWS = 200_000
+_MIXER = np.uint64(0x2545F4914F6CDD1D)
 
 
 class _Hashing(Struct):
@@ -30,22 +38,48 @@ def _hash_rows(job: _Hashing, _: int, __: int) -> None:
             store(hashes, bins.stored_rows[index], load(hashes, bins.stored_rows[index], 1) + change * factor)
 
 
-def copies(bins: Bins, table: Table, y: np.ndarray) -> np.ndarray | None:
-    """For each row, the first row like it; or None if rows repeat no more than chance explains.
+def row_hashes(bins: Bins, table: Table, keyed: list[int]) -> np.ndarray:
+    """Rare levels share a bin, so the levels of the `keyed` columns count too."""
+    job = _Hashing(bins=bins, hashes=np.zeros(bins.padded_rows, np.int64))
+    _hash_rows(job)
+    hashes = job.hashes[: bins.rows].view(np.uint64)
+    for index in keyed:
+        column: Any = table.column(index)
+        hashes *= _MIXER
+        hashes += keys_of(column.levels).take(column.codes)
+    return hashes
+
+
+def numbers(hashes: np.ndarray, rows: int) -> np.ndarray:
+    """A number below `rows` for each hash."""
+    return ((hashes * _MIXER >> np.uint64(32)) * np.uint64(rows) >> np.uint64(32)).astype(np.int32)
+
+
+def picked(hashes: np.ndarray, rows: int) -> Any:
+    """The rows from which a table of `rows` is judged. They come with all their copies."""
+    return slice(None) if rows <= SORTED_ROWS else np.flatnonzero(numbers(hashes, rows) < _JUDGED_ROWS)
+
+
+def originals(hashes: np.ndarray, y: np.ndarray, rows: int) -> np.ndarray | None:
+    """For each picked row, the first like it; or None if rows repeat no more than chance explains.
 
     Rows that are alike by chance often differ in their targets, which copies never do.
     """
-    job = _Hashing(bins=bins, hashes=np.zeros(bins.padded_rows, np.int64))
-    _hash_rows(job)
-    hashes = job.hashes[: bins.rows]
-    for column in table.columns:  # rare levels share a bin
-        if isinstance(column, Categories) and len(column.levels) < bins.rows:
-            hashes = hashes * 0x2545F4914F6CDD1D + column.codes
     distinct = np.count_nonzero(np.diff(np.sort(hashes))) + 1
-    if not 50 <= distinct < 0.97 * bins.rows:
+    if not 50 * (1 if rows <= SORTED_ROWS else _JUDGED_ROWS / rows) <= distinct < 0.97 * len(hashes):
         return None
-    _, firsts, numbers = np.unique(hashes, return_index=True, return_inverse=True)
-    originals, values = firsts[numbers], y.reshape(len(y), -1)
+    _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
+    found, values = firsts[places], y.reshape(len(y), -1)
     by_chance = (values != values[::-1]).any(axis=1).mean()
-    differing = (values != values[originals]).any(axis=1).sum() / (bins.rows - distinct)
-    return originals if differing <= 0.1 * by_chance else None
+    differing = (values != values[found]).any(axis=1).sum() / (len(hashes) - distinct)
+    return found if differing <= 0.1 * by_chance else None
+
+
+def copies(bins: Bins, table: Table, y: np.ndarray) -> np.ndarray | None:
+    """For each row, a number below the count of rows that it shares with its copies; or None if there are none."""
+    categories = [index for index, spec in enumerate(table.schema.columns) if spec.kind == "category"]
+    keyed = [index for index in categories if len(table.column(index).levels) < bins.rows]  # type: ignore[union-attr]
+    hashes = row_hashes(bins, table, keyed)
+    rows = picked(hashes, bins.rows)
+    found = originals(hashes[rows], y[rows], bins.rows)
+    return found if found is None or bins.rows <= SORTED_ROWS else numbers(hashes, bins.rows)

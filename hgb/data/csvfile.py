@@ -35,7 +35,7 @@ class CsvFile:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path, self.options = path, options
         head = b""
-        for piece in self._pieces(HEAD_BYTES, MAX_ROW_BYTES // 16):
+        for piece in self._pieces(HEAD_BYTES, options.block_size(MAX_ROW_BYTES // 16)):
             head += piece
             if len(head) > MAX_ROW_BYTES:
                 raise InputError(f"{path} starts with a row of over {MAX_ROW_BYTES >> 20} MB, so it is not a table.")
@@ -46,7 +46,8 @@ class CsvFile:
         self.dialect = self.layout.dialect
         self.names = [name for name in self.layout.names if name]
         self._title_lines = count_lines(head[: self.layout.start])
-        self._block_bytes = min(max(BLOCK_BYTES, BYTES_A_COLUMN * len(self.names)), MAX_ROW_BYTES)
+        usual = min(max(BLOCK_BYTES, BYTES_A_COLUMN * len(self.names)), MAX_ROW_BYTES)
+        self._block_bytes = options.block_size(usual)
 
     def _pieces(self, first_size: int, size: int) -> Iterator[bytes]:
         pieces = utf8_pieces(self.path, self.options.encoding, first_size, size)

@@ -1,34 +1,138 @@
 """A training table, binned once."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
-from hgb.data.arrays import is_sparse
+from hgb.data.arrays import Columns, is_dask, is_sparse
 from hgb.data.binning import MAX_BINS, Edges, bin_columns, bin_stored
 from hgb.data.bins import Bins
-from hgb.data.features import CALENDAR_PARTS, Calendar, Feature, LargeInteger, Levels, Number, open_readers
+from hgb.data.choosing import uncut_features, with_edges
+from hgb.data.features import Feature, open_readers
+from hgb.data.inputs import open_source
 from hgb.data.options import ReadOptions
+from hgb.data.paged import intake, saved
+from hgb.data.paged.cutting import Cutter, add_bins, gather_bins, page_bins
+from hgb.data.paged.store import Allowance
+from hgb.data.paged.table import Paged, PagedTable, page_rows
 from hgb.data.quantiles import WIDE_TABLE, choose_edges
 from hgb.data.readers import Readers
-from hgb.data.sources import read_training
-from hgb.data.table import Categories, Numbers, Schema, Table, is_missing
+from hgb.data.sources import plan_training, read_planned
+from hgb.data.table import Schema, Table
 from hgb.data.targets import Targets
 from hgb.errors import InputError
 from hgb.params import READ_OPTIONS, check_parameters
-from hgb.runtime.team import Team, team_for
+from hgb.runtime import memory
+from hgb.runtime.team import Team, team_for, thread_count
 
 MAX_ROWS = 2**31 - 128
 SPARSE_SHARE = 0.2  # a sparse matrix that stores more of its cells than this is quicker as dense bins
+STREAMED_BYTES = 64 << 20  # smaller files are simply read whole
+DATA_PARAMETERS = ("max_bins", "n_jobs", "memory_limit", "verbose", *READ_OPTIONS)
 
-_UNCUT = np.zeros(0)
-_DAYS_FOR_PART = {"time": 0, "hour": 2, "weekday": 14, "day of month": 62, "day of year": 400}  # else it never repeats
+
+class Labelled:
+    """A table and its targets. If they are `paged`, whatever asks for all the rows of something brings that in."""
+
+    def __init__(self, rows: Paged | tuple[Table, Targets]) -> None:
+        self.paged = rows if isinstance(rows, Paged) else None
+        if isinstance(rows, Paged):
+            self.table: Table = rows.table
+        else:
+            self.table, self.all_targets = rows
+        if self.table.rows > MAX_ROWS:
+            raise InputError(f"The data has {self.table.rows:,} rows; the limit is {MAX_ROWS:,}.")
+
+    @cached_property
+    def all_targets(self) -> Targets:
+        assert self.paged
+        return self.paged.all_targets()
+
+    @cached_property
+    def _with_weight(self) -> tuple[Table, Targets]:
+        if self.paged:
+            return self.paged.training_table, _weighty(self.all_targets)
+        return without_weightless(self.table, self.all_targets)
+
+    @property
+    def training_table(self) -> Table:
+        return self.paged.training_table if self.paged else self._with_weight[0]
+
+    @property
+    def targets(self) -> Targets:
+        return self._with_weight[1]
+
+    @property
+    def roles(self) -> Targets:
+        """Says which roles there are, and their columns' names."""
+        return self.paged.like if self.paged else self.all_targets
+
+    @property
+    def schema(self) -> Schema:
+        return self.table.schema
+
+    @property
+    def rows(self) -> int:
+        """Not counting rows of weight 0."""
+        return self.training_table.rows
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.paged and self.paged.spread.transport.remote)
+
+    def in_pages(self, limit: int | None, n_jobs: int | None) -> Paged:
+        size = page_rows(limit, len(self.schema.columns), thread_count(n_jobs))
+        return self.paged or Paged.slicing(self.table, self.all_targets, size, _allowance(limit, n_jobs))
+
+    def close(self) -> None:
+        """Free the temporary file, or the workers' memory, now and not when the last reference goes."""
+        if self.paged:
+            self.paged.spread.close()
+
+    def table_for(self, schema: Schema) -> Table:
+        """The columns that a model with this schema takes."""
+        own = {(spec.name, spec.kind): position for position, spec in enumerate(self.schema.columns)}
+        for spec in schema.columns:
+            if (spec.name, spec.kind) not in own:
+                raise InputError(f"The model takes a {spec.kind} column {spec.name!r}, which the Dataset lacks.")
+        if self.paged or schema.names == self.schema.names:
+            return replace(self.table, schema=schema)
+        positions = [own[spec.name, spec.kind] for spec in schema.columns]
+        if self.table.matrix is not None:
+            return Table(schema, self.table.rows, matrix=self.table.matrix[:, positions])
+        return Table(schema, self.table.rows, tuple(map(self.table.column, positions)))
 
 
-class Dataset:
+def _allowance(limit: int | None, n_jobs: int | None) -> Allowance:
+    return Allowance(None if limit is None else 0, n_jobs, limit is not None)
+
+
+def read_rows(data: Any, params: dict[str, Any], **roles: Any) -> Paged | tuple[Table, Targets]:
+    """Large files go into pages, and a Dask frame stays on its workers. `roles` are those of `plan_training`."""
+    options, limit, n_jobs = read_options(params), params.get("memory_limit"), params.get("n_jobs")
+    if is_dask(data):
+        from hgb.data.paged.cluster import read_frame
+
+        return read_frame(data, roles, options, _allowance(limit, n_jobs))
+    source: Any = open_source(data, options)
+    plan = plan_training(source, **roles, options=options)
+    if isinstance(source, Columns) or source.size() <= min(STREAMED_BYTES, (limit or np.inf) / 16):
+        return read_planned(plan, options)
+    size = page_rows(limit, len(plan.features), thread_count(n_jobs))
+    return intake.read_files(plan, options, _allowance(limit, n_jobs), size, params.get("verbose"))
+
+
+class Dataset(Labelled):
     """Bins a table once for many fits. Takes the arguments of `Booster.fit` that describe the data."""
+
+    features: list[Feature]
+    max_bins: int
+    memory_limit: int | None = None
+    footprint = 0  # the memory that making it has added to the process, if there is a limit
 
     def __init__(
         self,
@@ -44,59 +148,88 @@ class Dataset:
         _schema: Schema | None = None,
         **params: Any,
     ) -> None:
-        params = check_parameters(params, only=("max_bins", "n_jobs", *READ_OPTIONS))
-        roles = {"target": target, "sample_weight": sample_weight, "group": group, "offset": offset}
-        options = read_options(params)
-        self.table, self.all_targets = read_training(
-            data, y, **roles, ignore=ignore, categorical=categorical, options=options, schema=_schema
-        )
-        if self.table.rows > MAX_ROWS:
-            raise InputError(f"The data has {self.table.rows:,} rows; the limit is {MAX_ROWS:,}.")
-        self.max_bins: int = params.get("max_bins", MAX_BINS)
-        self.training_table, self.targets = without_weightless(self.table, self.all_targets)
-        with team_for(params.get("n_jobs"), self.rows * len(self.schema.columns)) as team:
-            uncut = list(_uncut_features(self.training_table, self.targets.weight, self.max_bins, team))
-            self.features, readers = cut_features(uncut, self.training_table, self.targets.weight, self.max_bins, team)
-            self.bins = bin_table(self.features, self.training_table, team, readers)
+        params = check_parameters(params, only=DATA_PARAMETERS)
+        self.max_bins, self.memory_limit = params.get("max_bins", MAX_BINS), params.get("memory_limit")
+        before, n_jobs = memory.resident() if self.memory_limit else 0, params.get("n_jobs")
+        roles = {"y": y, "target": target, "sample_weight": sample_weight, "group": group, "offset": offset}
+        super().__init__(read_rows(data, params, **roles, ignore=ignore, categorical=categorical, schema=_schema))
+        cells = self.table.rows * (len(self.schema.columns) + 16)
+        if self.memory_limit and cells > self.memory_limit / 4 and not is_sparse(self.table.matrix):
+            self.paged = super().in_pages(self.memory_limit, n_jobs)
+            self.table = self.paged.table
+        try:
+            self._bin(n_jobs)
+        except BaseException:
+            self.close()
+            raise
+        if self.memory_limit:
+            self.footprint = max(memory.resident() - before, 0)
 
-    @property
-    def schema(self) -> Schema:
-        return self.table.schema
+    def _bin(self, n_jobs: int | None) -> None:
+        if self.paged:
+            memory.release()
+            cutter = Cutter(self.paged.spread, self.rows, self.roles.weight is not None, self.max_bins, n_jobs)
+            self.features = cutter.features(self.schema)
+            self.paged.spread.call(add_bins, self.features, self.schema)
+            memory.release()
+            return
+        table, weight = self.training_table, self.targets.weight
+        with team_for(n_jobs, self.rows * len(self.schema.columns)) as team:
+            uncut = list(uncut_features(table, weight, self.max_bins))
+            self.features, readers = cut_features(uncut, table, weight, self.max_bins, team)
+            self.bins = bin_table(self.features, table, team, readers)
 
-    @property
-    def rows(self) -> int:
-        """Not counting rows of weight 0."""
-        return self.training_table.rows
+    @cached_property
+    def bins(self) -> Bins:
+        assert self.paged
+        return gather_bins(self.paged.training_table, len(self.features), lambda page: page["bins"])
+
+    def in_pages(self, limit: int | None, n_jobs: int | None) -> Paged:
+        paged = super().in_pages(limit, n_jobs)
+        if not self.paged:
+            paged.spread.call(add_bins, self.features, self.schema)
+        return paged
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the bins, the targets and the columns to one file, which holds no code."""
+        sparse = is_sparse(self.table.matrix)
+        paged = Labelled.in_pages(self, None, None) if sparse else self.in_pages(None, None)
+        saved.save(path, paged, self.features, self.max_bins, self.table.matrix if sparse else None)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, memory_limit: Any = None, n_jobs: int | None = None) -> Self:
+        """Open what `save` wrote. The columns stay in the file."""
+        params = check_parameters({"memory_limit": memory_limit, "n_jobs": n_jobs})
+        self, limit = cls.__new__(cls), params.get("memory_limit")
+        before = memory.resident()
+        rows, self.features, self.max_bins = saved.load(path, limit, _allowance(limit, params.get("n_jobs")))
+        Labelled.__init__(self, rows)
+        if not self.paged:
+            self.bins = bin_table(self.features, self.training_table, Team(1))
+        self.memory_limit, self.footprint = limit, max(memory.resident() - before, 0)
+        return self
 
     def __repr__(self) -> str:
         return f"<hgb.Dataset of {self.table.rows:,} rows and {len(self.schema.columns):,} columns>"
 
-    def table_for(self, schema: Schema) -> Table:
-        """The columns that a model with this schema takes."""
-        own = {(spec.name, spec.kind): position for position, spec in enumerate(self.schema.columns)}
-        for spec in schema.columns:
-            if (spec.name, spec.kind) not in own:
-                raise InputError(f"The model takes a {spec.kind} column {spec.name!r}, which the Dataset lacks.")
-        if schema.names == self.schema.names:
-            return replace(self.table, schema=schema)
-        positions = [own[spec.name, spec.kind] for spec in schema.columns]
-        if self.table.matrix is not None:
-            return Table(schema, self.table.rows, matrix=self.table.matrix[:, positions])
-        return Table(schema, self.table.rows, tuple(map(self.table.column, positions)))
-
 
 def read_options(params: dict[str, Any]) -> ReadOptions:
-    return ReadOptions(**{name: params[name] for name in READ_OPTIONS if name in params})
+    return ReadOptions(**{name: params[name] for name in (*READ_OPTIONS, "n_jobs", "memory_limit") if name in params})
+
+
+def _weighty(targets: Targets) -> Targets:
+    return targets if targets.weight is None or targets.weight.all() else targets.take(np.flatnonzero(targets.weight))
 
 
 def without_weightless(table: Table, targets: Targets) -> tuple[Table, Targets]:
-    if targets.weight is None or targets.weight.all():
-        return table, targets
-    kept = np.flatnonzero(targets.weight)
-    return table.take(kept), targets.take(kept)
+    kept = _weighty(targets)
+    return table if kept is targets else table.take(np.flatnonzero(targets.weight)), kept  # type: ignore[arg-type]
 
 
 def bin_table(features: Sequence[Feature], table: Table, team: Team, readers: Readers | None = None) -> Bins:
+    if isinstance(table, PagedTable) and not readers:
+        of = partial(page_bins, features=features, schema=table.schema, every=table.every)
+        return gather_bins(table, len(features), of)
     readers = readers or open_readers(features, table)
     edges, records = Edges([feature.float_edges for feature in features]), readers.records
     stored = records["stored"].sum()
@@ -113,48 +246,4 @@ def cut_features(
     readers = open_readers(features, table)
     uncut = [position for position, feature in enumerate(features) if feature.float_edges is not None]
     wide = len(table.schema.columns) >= WIDE_TABLE
-    for position, edges in zip(
-        uncut, choose_edges(readers.records[uncut], table.rows, weight, max_bins, team, wide), strict=True
-    ):
-        feature: Any = features[position]
-        features[position] = Number(feature.column, edges) if type(feature) is Number else replace(feature, edges=edges)
-    return features, readers
-
-
-def _uncut_features(table: Table, weight: np.ndarray | None, max_bins: int, team: Team) -> Iterator[Feature]:
-    matrix = table.matrix
-    plain = matrix is not None and not _has_large_integers(matrix.data if is_sparse(matrix) else matrix)
-    for index in range(len(table.schema.columns)):
-        column = None if plain else table.column(index)
-        if column is None or isinstance(column, Numbers):
-            large = column is not None and _has_large_integers(column.values)
-            yield _large_integer(index, column, weight, max_bins, team) if large else Number(index, _UNCUT)
-        elif isinstance(column, Categories):
-            yield Levels(index, _commonest_levels(column, weight, max_bins - 1))
-        else:
-            times = column.values[~np.isnat(column.values)]
-            days = (times.max() - times.min()) / np.timedelta64(1, "D") if len(times) else 0
-            yield from (Calendar(index, part, _UNCUT) for part in CALENDAR_PARTS if days >= _DAYS_FOR_PART[part])
-
-
-def _has_large_integers(values: np.ndarray) -> bool:
-    wide = values.dtype.kind in "iu" and values.itemsize == 8 and values.size > 0
-    return wide and max(int(values.max()), -int(values.min())) > 2**52
-
-
-def _large_integer(index: int, column: Any, weight: np.ndarray | None, max_bins: int, team: Team) -> LargeInteger:
-    """Cut the ranks, which are exact as floats."""
-    missing = is_missing(column)
-    distinct = np.unique(column.values[~missing]).astype(np.dtype(column.values.dtype.kind + "8"))
-    readers = Readers(1)
-    readers.set_column(0, Numbers(np.searchsorted(distinct, column.values), missing))
-    ranks = choose_edges(readers.records, len(missing), weight, max_bins, team)[0].astype(np.int64)
-    low, high = distinct[ranks], distinct[ranks + 1]
-    return LargeInteger(index, (low >> 1) + (high >> 1) + (low & high & 1))
-
-
-def _commonest_levels(column: Categories, weight: np.ndarray | None, limit: int) -> list[str]:
-    """The levels that get a bin each. Those that tie at the limit all go without, so that names do not matter."""
-    totals = np.bincount(column.codes + 1, weight, len(column.levels) + 1)[1:]
-    floor = np.partition(totals, -limit - 1)[-limit - 1] if len(totals) > limit else 0
-    return [column.levels[code] for code in np.flatnonzero(totals > floor)]
+    return with_edges(features, choose_edges(readers.records[uncut], table.rows, weight, max_bins, team, wide)), readers

@@ -6,21 +6,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from hgb.data.features import Columns, Feature, is_sorted
-from hgb.data.table import Numbers, Schema
+from hgb.data.table import Numbers, Schema, per_level
 
 OPERATIONS = {"-": np.subtract, "+": np.add, "*": np.multiply, "/": np.divide}
 
 _PAIRING = np.uint64(0x9E3779B97F4A7C15)
 
 
-def level_keys(columns: Columns, index: int) -> np.ndarray:
+def keys_of(levels: list[str]) -> np.ndarray:
     """A 64-bit hash of each level's text, then one for missing. A model keeps these and not the levels."""
 
     def make() -> np.ndarray:
-        texts = (level.encode(errors="surrogatepass") for level in (*columns[index].levels, ""))
+        texts = (level.encode(errors="surrogatepass") for level in (*levels, ""))
         return np.frombuffer(b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts), "<u8")
 
-    return columns.shared(("keys", index), make)
+    return per_level(levels, "keys", make)
+
+
+def level_keys(columns: Columns, index: int) -> np.ndarray:
+    return columns.shared(("keys", index), lambda: keys_of(columns[index].levels))
 
 
 def combinations(columns: Columns, indices: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

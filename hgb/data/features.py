@@ -9,7 +9,7 @@ import numpy as np
 
 from hgb.data.binning import MAX_BINS, MISSING_BIN
 from hgb.data.readers import Readers
-from hgb.data.table import Categories, Kind, Numbers, Schema, Table, is_missing
+from hgb.data.table import Categories, Kind, Numbers, Schema, Table, is_missing, per_level
 
 OTHER_BIN = 1  # of levels that are unseen, or too rare for a bin of their own
 KINDS: dict[str, type["Feature"]] = {}
@@ -173,10 +173,18 @@ class Levels(Feature):
     def _bins(self) -> dict[str, int]:
         return {level: bin_ for bin_, level in enumerate(self.levels, OTHER_BIN + 1)}
 
+    @cached_property
+    def _signature(self) -> frozenset[tuple[str, int]]:
+        return frozenset(self._bins.items())
+
     def read(self, columns: Columns) -> Numbers:
         column: Categories = columns[self.column]
-        bins = [*(self._bins.get(level, OTHER_BIN) for level in column.levels), MISSING_BIN]
-        return Numbers(np.array(bins, np.uint8).take(column.codes))
+
+        def bins() -> np.ndarray:
+            return np.array([*(self._bins.get(level, OTHER_BIN) for level in column.levels), MISSING_BIN], np.uint8)
+
+        shared = len(column.levels) > MAX_BINS
+        return Numbers((per_level(column.levels, self._signature, bins) if shared else bins()).take(column.codes))
 
     def levels_in(self, bins: np.ndarray) -> list[str]:
         """The levels whose bins are marked."""

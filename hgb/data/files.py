@@ -10,36 +10,34 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from hgb.data.csvfile import CsvFile
 from hgb.data.frames import arrow_source, stored_index
 from hgb.data.names import Names
 from hgb.data.options import ReadOptions
 from hgb.data.raw import Block, Hint, Source
-from hgb.data.streams import reading, signature
+from hgb.data.streams import is_plain, reading, signature
 from hgb.errors import InputError
 
 PARQUET_CELLS = 1 << 22  # in a block
-MAX_THREADS = 16  # one thread reads and cuts the file, and cannot feed more
-
-
-def threads() -> int:
-    return min(pa.cpu_count(), MAX_THREADS)
+_PACKED = 8  # times smaller than text, for Parquet and compressed files
 
 
 class ParquetFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
         from pyarrow import parquet
 
-        self.path, self._open = path, partial(parquet.ParquetFile, path)
+        # Without a buffer's size, Arrow reads each column of a row group whole.
+        self.path, self._open = path, partial(parquet.ParquetFile, path, buffer_size=1 << 16, pre_buffer=False)
+        self._cells, self._threaded = options.block_size(PARQUET_CELLS), options.threads > 1
         with reading(path), self._open() as file:
             index = stored_index(file.schema_arrow)
             self.names = [name for name in file.schema_arrow.names if name not in index]
 
     def jobs(self, hints: Mapping[str, Hint], skip_blank: bool) -> Iterator[Callable[[], Block]]:
         with reading(self.path), self._open() as file:
-            batches = file.iter_batches(max(PARQUET_CELLS // len(hints), 1024), columns=list(hints))
+            batches = file.iter_batches(
+                max(self._cells // len(hints), 1024), columns=list(hints), use_threads=self._threaded
+            )
             for batch in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
                 yield partial(next, arrow_source(batch).blocks(hints, skip_blank))
 
@@ -56,7 +54,7 @@ class Files(Source):
         self._places: list[Callable[[int], str]] = []
 
     def _open(self, path: Path) -> CsvFile | ParquetFile:
-        return ParquetFile(path) if signature(path).startswith(b"PAR1") else CsvFile(path, self.options)
+        return (ParquetFile if signature(path).startswith(b"PAR1") else CsvFile)(path, self.options)
 
     def _jobs(self, hints: Mapping[str, Hint], skip_blank: bool) -> Iterator[tuple[Any, int, Callable[[], Block]]]:
         for position, path in enumerate(self.paths):
@@ -68,7 +66,7 @@ class Files(Source):
     def blocks(self, hints: Mapping[str, Hint], skip_blank: bool) -> Iterator[Block]:
         self._starts, self._places = [], []
         start = file_start = 0
-        for file, number, block in _in_order(self._jobs(hints, skip_blank)):
+        for file, number, block in _in_order(self._jobs(hints, skip_blank), self.options.threads):
             file_start = file_start if number else start
             self._starts.append(start)
             if isinstance(file, CsvFile):
@@ -81,6 +79,10 @@ class Files(Source):
         if not start:
             yield block
 
+    def size(self) -> int:
+        """About the bytes that the files would take as plain text."""
+        return sum(path.stat().st_size * (1 if is_plain(path) else _PACKED) for path in self.paths)
+
     def where(self, row: int) -> str:
         block = bisect_right(self._starts, row) - 1
         return self._places[block](row - self._starts[block])
@@ -90,15 +92,15 @@ def _parquet_row(path: Path, start: int, row: int) -> str:
     return f"row {start + row} of {path}"
 
 
-def _in_order(jobs: Iterator[tuple[Any, int, Callable[[], Block]]]) -> Iterator[tuple[Any, int, Block]]:
+def _in_order(jobs: Iterator[tuple[Any, int, Callable[[], Block]]], threads: int) -> Iterator[tuple[Any, int, Block]]:
     """Runs a few jobs ahead of the caller. The first runs alone, so that the rest get the hints that it leads to."""
     for file, number, job in jobs:
         yield file, number, job()
         break
     running: deque[tuple[Any, int, Future[Block]]] = deque()
-    with ThreadPoolExecutor(threads(), "hgb-read") as pool:
+    with ThreadPoolExecutor(threads, "hgb-read") as pool:
         while True:
-            while len(running) < threads() + 2 and (following := next(jobs, None)):
+            while len(running) < threads + 2 and (following := next(jobs, None)):
                 running.append((*following[:2], pool.submit(following[2])))
             if not running:
                 return

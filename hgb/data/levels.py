@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hgb.data.raw import Text
-from hgb.data.table import MAX_DIGITS, Categories, ColumnSpec
+from hgb.data.table import MAX_DIGITS, Categories, ColumnSpec, Vocabulary
 
 _SPELLINGS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
 _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
@@ -48,7 +48,7 @@ def categories(text: Text) -> Categories:
     first = ordered != np.append(np.array([""], object), ordered[:-1])
     codes = np.full(len(spelled), -1, np.int32)
     codes[used] = np.cumsum(first) - 1  # "" sorts before every level, and so gets -1
-    return Categories(text.spread(codes, -1), ordered[first].tolist())
+    return Categories(text.spread(codes, -1), Vocabulary(ordered[first].tolist()))
 
 
 def all_numerals(levels: list[str]) -> bool:

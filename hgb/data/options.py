@@ -7,6 +7,9 @@ from typing import get_args
 
 from hgb.data.table import Kind
 from hgb.errors import InputError
+from hgb.runtime.team import thread_count
+
+MAX_THREADS = 16  # one thread reads and cuts a file, and cannot feed more
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,19 @@ class ReadOptions:
     decimal: str | None = None
     dayfirst: bool | None = None
     column_types: Mapping[str, Kind] | None = None
+    n_jobs: int | None = None
+    memory_limit: int | None = None
+
+    @property
+    def threads(self) -> int:
+        affordable = MAX_THREADS if self.memory_limit is None else max(2, self.memory_limit >> 26)
+        return min(thread_count(self.n_jobs), MAX_THREADS, affordable)
+
+    def block_size(self, usual: int) -> int:
+        """In bytes of text. Some blocks are parsed at a time, and each takes several times its size."""
+        if self.memory_limit is None:
+            return usual
+        return min(usual, max(1 << 18, self.memory_limit // (48 * (self.threads + 2))))
 
     def __post_init__(self) -> None:
         if self.encoding is not None:

@@ -1,16 +1,19 @@
 """Choosing bin edges: one bin a value where the values are few, else bins of about equal weight."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
 from hgb.data.binning import MAX_BINS, Edges, find_bin
-from hgb.data.readers import ReaderArray, read
+from hgb.data.readers import ReaderArray, Readers, read, readers_of
+from hgb.data.table import Numbers, is_missing
 from hgb.runtime.kernel import helper, task
 from hgb.runtime.ops import maximum, minimum, peek, where
 from hgb.runtime.random import uniforms
 from hgb.runtime.struct import Floats, Floats2, Ints, Struct
+from hgb.runtime.sums import on_grid, total
 from hgb.runtime.team import Team
 
 SAMPLE_ROWS = 200_000
@@ -112,13 +115,26 @@ def _cut(values: Floats, weights: Floats, total: float, bins: int, edges: Floats
     return count
 
 
-def _sample(rows: int, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """Rows drawn by a hash of their number in proportion to their weight, and the weight that each stands for."""
-    if rows <= SAMPLE_ROWS:
+def sample(
+    rows: int, weight: np.ndarray | None, whole: tuple[int, float] | None = None, first_row: int = 0
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Rows drawn by a hash of their number in proportion to their weight, and the weight that each stands for.
+
+    If the rows are a part of a table, `whole` gives its rows and its weight. The parts' samples make up the table's.
+    """
+    if (whole[0] if whole else rows) <= SAMPLE_ROWS:
         return np.arange(rows), weight
-    step = (rows if weight is None else weight.sum()) / SAMPLE_ROWS
-    chosen = np.flatnonzero(uniforms(0, 0, rows) < (1 if weight is None else weight) / step)
+    step = (whole[1] if whole else rows if weight is None else total(weight)) / SAMPLE_ROWS
+    chosen = np.flatnonzero(uniforms(0, 0, rows, first_row) < (1 if weight is None else weight) / step)
     return chosen, None if weight is None else np.maximum(weight[chosen] / step, 1)
+
+
+def tally(column: Any, weight: np.ndarray | None) -> tuple[Numbers, np.ndarray]:
+    """The distinct values in order, and the weight of each."""
+    present = ~is_missing(column)
+    values, places = np.unique(column.values[present], return_inverse=True)
+    weights = np.bincount(places, None if weight is None else weight[present], len(values))
+    return Numbers(values), weights.astype(np.float64)
 
 
 def _groups(readers: np.ndarray, columns: np.ndarray, rows: int, threads: int) -> Iterator[tuple[np.ndarray, int]]:
@@ -175,32 +191,54 @@ def _check_values(job: _Check, chunk: int, _: int) -> None:
                 job.incomplete[column] = 1
 
 
+def incomplete(readers: Readers | np.ndarray, known: list[np.ndarray], rows: int, team: Team) -> np.ndarray:
+    """1 for each column that has a value besides its `known` ones."""
+    records = readers.records if isinstance(readers, Readers) else readers
+    check = _Check(readers=records, known=Edges(known), rows=rows, incomplete=np.zeros(len(known), np.int64))
+    team.run(_check_values, check, -(-rows // _CHUNK))
+    return check.incomplete
+
+
+def _cut_rows(
+    readers: np.ndarray, rows: int, chosen: np.ndarray, weights: np.ndarray | None, team: Team, **template: Any
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """`_summarise` for all the columns, at the `chosen` rows."""
+    found: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    if readers["rows"].any():
+        by_row = np.zeros(rows)
+        by_row[chosen] = 1 if weights is None else weights
+        template |= {"row_weights": by_row, "total_weight": by_row.sum()}
+
+    def one_group(group: tuple[np.ndarray, int]) -> None:
+        summaries = _summarise(readers[group[0]], group[1], chosen, weights, template)
+        found.update(zip(group[0].tolist(), summaries, strict=True))
+
+    threads = team.threads if len(chosen) * len(readers) > _GROUP_VALUES // 8 else 1
+    groups = _groups(readers, np.arange(len(readers)), len(chosen), threads)
+    with ThreadPoolExecutor(threads) as pool:
+        list((pool.map if threads > 1 else map)(one_group, groups))
+    return [found[column] for column in range(len(readers))]
+
+
+def cut_columns(
+    columns: Sequence[Numbers], weights: np.ndarray | None, max_bins: int, team: Team, wide: bool = False
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each column's edges from all its rows, and its values if each has a bin."""
+    readers, rows = readers_of(columns), len(columns[0].values)
+    return _cut_rows(readers.records, rows, np.arange(rows), weights, team, max_bins=max_bins, wide=wide)
+
+
 def choose_edges(
     readers: np.ndarray, rows: int, weight: np.ndarray | None, max_bins: int, team: Team, wide: bool = False
 ) -> list[np.ndarray]:
     """Each column's edges, which lie midway between neighbouring values."""
-    found: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-
-    def summarise(columns: np.ndarray, chosen: np.ndarray, weights: np.ndarray | None) -> None:
-        template: dict = {"max_bins": max_bins, "wide": wide}
-        if readers["rows"].any():
-            by_row = np.zeros(rows)
-            by_row[chosen] = 1 if weights is None else weights
-            template |= {"row_weights": by_row, "total_weight": by_row.sum()}
-
-        def one_group(group: tuple[np.ndarray, int]) -> None:
-            summaries = _summarise(readers[group[0]], group[1], chosen, weights, template)
-            found.update(zip(group[0].tolist(), summaries, strict=True))
-
-        threads = team.threads if len(chosen) * len(columns) > _GROUP_VALUES // 8 else 1
-        with ThreadPoolExecutor(threads) as pool:
-            list((pool.map if threads > 1 else map)(one_group, _groups(readers, columns, len(chosen), threads)))
-
-    summarise(np.arange(len(readers)), *_sample(rows, weight))
-    few = np.array([column for column, (edges, values) in found.items() if len(values) or not len(edges)], np.int64)
+    found = _cut_rows(readers, rows, *sample(rows, weight), team, max_bins=max_bins, wide=wide)
+    few = np.array([column for column, (edges, values) in enumerate(found) if len(values) or not len(edges)], np.int64)
     if rows > SAMPLE_ROWS and len(few):  # the sample may have missed a rare value that deserves its own bin
-        known = Edges([found[column][1] for column in few])
-        check = _Check(readers=readers[few], known=known, rows=rows, incomplete=np.zeros(len(few), np.int64))
-        team.run(_check_values, check, -(-rows // _CHUNK))
-        summarise(few[check.incomplete != 0], np.arange(rows), weight)
-    return [found[column][0] for column in range(len(readers))]
+        missed = few[incomplete(readers[few], [found[column][1] for column in few], rows, team) != 0]
+        if len(missed):
+            exact = None if weight is None else on_grid(weight, total(weight))
+            again = _cut_rows(readers[missed], rows, np.arange(rows), exact, team, max_bins=max_bins, wide=wide)
+            for column, summary in zip(missed, again, strict=True):
+                found[column] = summary
+    return [edges for edges, _ in found]

@@ -1,7 +1,7 @@
 """Columns as a source hands them over, before their kind is known."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -52,6 +52,12 @@ class Decimals(Numbers):
 
 
 Raw = Numbers | Dates | Text
+
+
+def rows_of(raw: Any, rows: Any) -> Any:
+    """Some rows of a raw column."""
+    per_row = ("codes",) if isinstance(raw, Text) else ("values", "missing")
+    return replace(raw, **{name: getattr(raw, name)[rows] for name in per_row if getattr(raw, name, None) is not None})
 
 
 class Block(NamedTuple):

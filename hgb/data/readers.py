@@ -88,3 +88,10 @@ class Readers:
             records["stored"] = matrix.indptr[columns + 1] - starts
         records["stride"], records["type"] = values.strides[0], _TYPES[values.dtype]
         self.records[positions] = records
+
+
+def readers_of(columns: Sequence[Numbers]) -> Readers:
+    readers = Readers(len(columns))
+    for position, column in enumerate(columns):
+        readers.set_column(position, column)
+    return readers

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -56,14 +57,9 @@ def read_whole(
         parts |= _gather(source.blocks(dict.fromkeys(stale, "text"), survey.skip_blank))
 
     def finish(name: str) -> Column | Text:
-        raws = parts.pop(name)  # so that the blocks are freed as the columns are built
-        texts = [raw for raw in raws if isinstance(raw, Text)]
-        if (
-            name in labels
-            and len(texts) == len(raws)
-            and (specs[name].kind == "category" or texts[0].origin != "untyped")
-        ):
-            return join_text(texts)
+        raws: list[Any] = parts.pop(name)  # so that the blocks are freed as the columns are built
+        if name in labels and stays_text(raws, specs[name]):
+            return join_text(raws)
         try:
             return convert_all(raws, specs[name])
         except BadValue as bad:
@@ -73,14 +69,17 @@ def read_whole(
     if in_memory:
         columns = dict(zip(names, map(finish, names), strict=True))
     else:
-        from hgb.data.files import threads
-
-        with ThreadPoolExecutor(threads(), "hgb-read") as pool:
+        with ThreadPoolExecutor(options.threads, "hgb-read") as pool:
             columns = dict(zip(names, pool.map(finish, names), strict=True))
     for name, column in columns.items():
         if isinstance(column, Categories) and name not in known:
             specs[name] = with_levels(specs[name], column.levels)
     return specs, columns
+
+
+def stays_text(raws: list[Any], spec: ColumnSpec) -> bool:
+    """Whether a column of labels is to be left as it is written."""
+    return all(isinstance(raw, Text) for raw in raws) and (spec.kind == "category" or raws[0].origin != "untyped")
 
 
 def _gather(blocks: Iterator[Block]) -> dict[str, list[Raw]]:

@@ -1,6 +1,7 @@
 """The way in for all data: tables for training, features for a model, and a look at what was read."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,44 @@ from hgb.data.reading import Survey, read_blocks, read_whole
 from hgb.data.table import Categories, Column, ColumnSpec, Dates, Kind, Schema, Table, matrix_column
 from hgb.data.targets import Targets, Values, build_targets, given_values
 from hgb.errors import InputError
+from hgb.params import READ_OPTIONS
 
 __all__ = ["ReadOptions", "describe_columns", "read_feature_blocks", "read_features", "read_table", "read_training"]
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What each column of a source is for."""
+
+    source: Source
+    features: list[str]
+    kinds: dict[str, Kind]  # that are settled before reading
+    roles: dict[str, list[str]]  # that are columns
+    given: dict[str, Any]  # each role as it was passed
+    schema: Schema | None
+
+    @property
+    def taken(self) -> list[str]:
+        return list(dict.fromkeys(name for columns in self.roles.values() for name in columns))
+
+    @property
+    def labels(self) -> list[str]:
+        return self.roles.get("target", self.roles.get("y", []))
+
+    @property
+    def known(self) -> dict[str, ColumnSpec]:
+        return dict(zip(self.features, self.schema.columns, strict=True)) if self.schema else {}
+
+
 def read_training(
-    data: Any,
+    data: Any, y: Any = None, *, options: ReadOptions = DEFAULT_OPTIONS, **roles: Any
+) -> tuple[Table, Targets]:
+    """Features and targets. `roles` are the keywords of `plan_training`."""
+    return read_planned(plan_training(open_source(data, options), y, options=options, **roles), options)
+
+
+def plan_training(
+    source: Source,
     y: Any = None,
     *,
     target: Any = None,
@@ -32,11 +65,10 @@ def read_training(
     categorical: Any = None,
     options: ReadOptions = DEFAULT_OPTIONS,
     schema: Schema | None = None,
-) -> tuple[Table, Targets]:
-    """Features and targets. With a `schema`, as for an eval set, the features are those that it lists."""
+) -> Plan:
+    """With a `schema`, as for an eval set, the features are those that it lists."""
     if (y is None) == (target is None):
         raise InputError("Pass either `target`, the name of a column of the data, or `y`, an array of values.")
-    source = open_source(data, options)
     names = Names(source.names, source.label)
     given = {"y": y, "sample_weight": sample_weight, "group": group, "offset": offset}
     roles = {role: names.resolve(value, role) for role, value in given.items() if _is_names(role, value, names)}
@@ -57,11 +89,14 @@ def read_training(
     if not features:
         raise InputError(f"No column of {source.label} is left to learn from.")
     kinds |= dict.fromkeys(set(roles.get("group", [])) - set(features), "category")
-    whole = _stays_whole(source, {name: kinds[name] for name in features if name in kinds})
+    return Plan(source, features, kinds, roles, given, schema)
 
-    survey = Survey(source, taken if whole else [*features, *taken], kinds, skip_blank=bool(taken))
-    known = dict(zip(features, schema.columns, strict=True)) if schema and not whole else {}
-    specs, columns = read_whole(survey, options, known, labels)
+
+def read_planned(plan: Plan, options: ReadOptions) -> tuple[Table, Targets]:
+    source, features, roles, schema = plan.source, plan.features, plan.roles, plan.schema
+    whole = _stays_whole(source, {name: plan.kinds[name] for name in features if name in plan.kinds})
+    survey = Survey(source, plan.taken if whole else [*features, *plan.taken], plan.kinds, bool(plan.taken))
+    specs, columns = read_whole(survey, options, {} if whole else plan.known, plan.labels)
     if not survey.rows:
         raise InputError(f"There are 0 rows in {source.label}.")
     if schema is None:
@@ -71,16 +106,16 @@ def read_training(
     else:
         table_schema = schema
     if whole:
-        table = Table(table_schema, survey.rows, matrix=_submatrix(source, names, features))
+        table = Table(table_schema, survey.rows, matrix=_submatrix(source, Names(source.names, source.label), features))
     else:
         table = Table(table_schema, survey.rows, tuple(_typed(columns[name]) for name in features))
 
     def values(role: str) -> Values | None:
         if role in roles:
             return Values(role, [columns[name] for name in roles[role]], roles[role], source.where)
-        return None if given[role] is None else given_values(given[role], role, table.rows, source.index)
+        return None if plan.given[role] is None else given_values(plan.given[role], role, table.rows, source.index)
 
-    main = values("y" if target is None else "target")
+    main = values("target" if "target" in roles else "y")
     assert main is not None
     targets = build_targets(main, values("sample_weight"), values("group"), values("offset"))
     if schema is None and targets.y.dtype.kind in "Ob":
@@ -196,8 +231,8 @@ def read_table(path: Any, **options: Any) -> Any:
     import pandas as pd
 
     categorical = options.pop("categorical", None)
-    if unknown := [name for name in options if name not in vars(DEFAULT_OPTIONS)]:
-        raise InputError(f"There is no option {listed(unknown)}. There are {listed(list(vars(DEFAULT_OPTIONS)))}.")
+    if unknown := [name for name in options if name not in READ_OPTIONS]:
+        raise InputError(f"There is no option {listed(unknown)}. There are {listed(READ_OPTIONS)}.")
     chosen = ReadOptions(**options)
     source = open_source(path, chosen)
     kinds = _chosen_kinds(Names(source.names, source.label), categorical, chosen)

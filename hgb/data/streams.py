@@ -33,6 +33,10 @@ def signature(path: Path) -> bytes:
         return file.read(10)
 
 
+def is_plain(path: Path) -> bool:
+    return not any(re.match(pattern, signature(path)) for pattern in (*_CODECS, rb"PK\x03\x04|\xfd7zXZ|PAR1"))
+
+
 def _open(path: Path) -> Any:
     start = signature(path)
     if start.startswith(b"PK\x03\x04"):

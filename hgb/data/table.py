@@ -1,5 +1,6 @@
 """The typed columns that every kind of input is turned into."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal, get_args
@@ -16,6 +17,23 @@ class Numbers:
 
     values: np.ndarray
     missing: np.ndarray | None = None
+
+
+class Vocabulary(list[str]):
+    """Levels that many pages or fits share, and with them whatever is worked out for each level."""
+
+    def derived(self, key: Any, make: Callable[[], Any]) -> Any:
+        known = vars(self)
+        if key not in known:
+            known[key] = make()
+        return known[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vocabulary, (list(self),)
+
+
+def per_level(levels: list[str], key: Any, make: Callable[[], Any]) -> Any:
+    return levels.derived(key, make) if isinstance(levels, Vocabulary) else make()
 
 
 @dataclass(frozen=True)
@@ -126,12 +144,16 @@ class Table:
 
     schema: Schema
     rows: int
-    columns: tuple[Column, ...] = ()
+    columns: Sequence[Column] = ()
     matrix: Any = None
 
     def column(self, index: int) -> Column:
         """One column: a view of a dense matrix, or a dense copy out of a sparse one."""
         return self.columns[index] if self.matrix is None else matrix_column(self.matrix, index)
+
+    def pieces(self) -> Iterator["Table"]:
+        """Consecutive parts, each of which can be in memory as a whole."""
+        yield self
 
     def take(self, rows: Any) -> "Table":
         """The rows picked by indices, a mask or a slice."""

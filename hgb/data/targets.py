@@ -1,17 +1,18 @@
 """Targets, weights, groups and offsets: what training needs beside the features, checked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hgb.data.arrays import from_objects, pick
-from hgb.data.convert import convert
+from hgb.data.convert import convert, join
 from hgb.data.inputs import open_values
 from hgb.data.raw import BadValue, Raw, Source, Text
 from hgb.data.table import Categories, Column, ColumnSpec, Dates, Numbers, is_missing
 from hgb.errors import InputError
+from hgb.runtime.sums import exact_sums, rounded
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ class Targets:
         arrays = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return replace(self, **arrays)
 
+    def joined(self, parts: Sequence["Targets"]) -> "Targets":
+        """The rows of `parts`, with this one's names."""
+        given = [name for name, value in vars(self).items() if isinstance(value, np.ndarray)]
+        arrays: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in given}
+        return replace(self, **arrays)
+
     def require_two_classes(self) -> None:
         """Rows of weight 0 do not count."""
         labels = self.y if self.weight is None else self.y[self.weight > 0]
@@ -39,6 +46,14 @@ class Targets:
             raise InputError(
                 f"The target has one class: it is {labels[:1].tolist()[0]!r} in all {rows}, from row 0 on."
             )
+
+
+class RefusedRows(InputError):
+    """Its arguments are the fault, the number of rows that have it, all the rows, the first, and that one's place."""
+
+    def __str__(self) -> str:
+        fault, count, rows, _, place = self.args
+        return f"{fault} in {count:,} of {rows:,} rows; the first is {place}."
 
 
 class Values(NamedTuple):
@@ -55,8 +70,8 @@ class Values(NamedTuple):
 
     def refuse(self, rows: np.ndarray, fault: str) -> None:
         if count := np.count_nonzero(rows):
-            counted = f"{count:,} of {len(rows):,} rows"
-            raise InputError(f"{self.title} is {fault} in {counted}; the first is {self.where(int(rows.argmax()))}.")
+            first = int(rows.argmax())
+            raise RefusedRows(f"{self.title} is {fault}", count, len(rows), first, self.where(first))
 
     def single(self) -> Column | Text:
         if len(self.columns) != 1:
@@ -94,11 +109,14 @@ def _check_order(index: Any, source: Source, parameter: str) -> None:
         )
 
 
-def build_targets(y: Values, weight: Values | None, group: Values | None, offset: Values | None) -> Targets:
+def build_targets(
+    y: Values, weight: Values | None, group: Values | None, offset: Values | None, whole: bool = True
+) -> Targets:
+    """Unless the rows are the `whole` table, weights are not yet scaled, and groups are numbered in this part alone."""
     return Targets(
         y=_stack(y, [_labels(y, column) for column in y.columns]),
         names=y.names,
-        weight=weight and _weights(weight),
+        weight=weight and _weights(weight, whole),
         group=group and _groups(group),
         offset=offset and _finite(offset),
         offset_name=_name(offset),
@@ -140,7 +158,7 @@ def _labels(y: Values, column: Column | Text) -> np.ndarray:
         raise InputError(f"{y.title} holds dates. Turn them into numbers, such as days since a start.")
     if isinstance(raw, Numbers):
         _check_finite(y, raw)
-        return raw.values
+        return raw.values.copy()  # the caller may go on to change theirs
     labels = raw.as_list()
     y.refuse(raw.spread(np.array([not label.strip() for label in labels], bool), True), "missing")
     return np.array(labels, object)[raw.codes]
@@ -160,27 +178,47 @@ def _finite(values: Values, decimal: str | None = None) -> np.ndarray:
             raise InputError(f"{values.title}, {values.where(bad.row)}: {bad.problem}.") from None
         assert isinstance(numbers, Numbers)
         _check_finite(values, numbers)
-        arrays.append(np.ascontiguousarray(numbers.values, np.float64))
+        arrays.append(np.array(numbers.values, np.float64))
     return _stack(values, arrays)
 
 
-def _weights(values: Values) -> np.ndarray:
+def _weights(values: Values, whole: bool) -> np.ndarray:
     values.single()
     weight = _finite(values)
     values.refuse(weight < 0, "negative")
+    if not whole:
+        return weight
     if not weight.any():
         values.refuse(weight == 0, "zero")
-    # Limits such as min_child_weight count in rows, so weights that sum to 1 would stop all splitting.
-    largest = weight.max()
-    relative = weight / largest  # exactly 1 if all are equal, and safe to sum
-    mean = relative[weight > 0].mean()
-    return relative / mean if largest * mean < 1 else weight
+    summed, count = rounded(relative_sum(weight, weight.max()))
+    return scaled_weights(weight, weight.max(), summed / count)
+
+
+def relative_sum(weight: np.ndarray, largest: float) -> np.ndarray:
+    """The exact sum of the weights as shares of the largest, and how many are above 0."""
+    return np.append(exact_sums([weight / largest]), int(np.count_nonzero(weight)))
+
+
+def scaled_weights(weight: np.ndarray, largest: float, mean_share: float) -> np.ndarray:
+    """Limits such as min_child_weight count in rows, so weights that sum to 1 would stop all splitting."""
+    return weight / largest / mean_share if largest * mean_share < 1 else weight  # exactly 1 if all are equal
+
+
+def _as_groups(column: Column | Text) -> Any:
+    return convert(_raw(column), ColumnSpec("group", "category"))
 
 
 def _groups(values: Values) -> np.ndarray:
-    column = convert(_raw(values.single()), ColumnSpec("group", "category"))
-    assert isinstance(column, Categories)
+    column = _as_groups(values.single())
     values.refuse(column.codes < 0, "missing")
-    # Numbered as they first appear, so that the type of the ids cannot change a model.
+    return _by_appearance(column)
+
+
+def group_numbers(parts: list[Column | Text]) -> np.ndarray:
+    return _by_appearance(join([_as_groups(part) for part in parts]))
+
+
+def _by_appearance(column: Any) -> np.ndarray:
+    """Numbered as they first appear, so that the type of the ids cannot change a model."""
     first_rows = np.unique(column.codes, return_index=True)[1]
     return np.argsort(np.argsort(first_rows)).astype(np.int32)[column.codes]

@@ -1,27 +1,83 @@
 """What every loss provides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from hgb.data.targets import Targets
 from hgb.errors import InputError
+from hgb.runtime.sums import exact_sums, on_grid, rounded
 from hgb.runtime.team import Team
 
 LOSSES: dict[str, type["Loss"]] = {}
 LARGEST_TARGET = 1e30  # gradients are float32
 
 
+Terms = Callable[["Labels"], Iterable[np.ndarray]]  # from some rows' labels to columns with a term for each row
+
+
+class Summable:
+    """Labels that may be anywhere. Their sums are exact, so they do not depend on where."""
+
+    has_offset: Any
+
+    def add_up(self, terms: Terms) -> np.ndarray:
+        raise NotImplementedError
+
+    def total_weight(self) -> float:
+        return self.add_up(lambda part: [part.weight_sum])[0]
+
+    def mean(self, terms: Terms) -> np.ndarray:
+        """Weighted."""
+
+        def weighted(part: Labels) -> Iterable[np.ndarray]:
+            yield part.weight_sum
+            yield from (column if part.weight is None else column * part.weight for column in terms(part))
+
+        sums = self.add_up(weighted)
+        return sums[1:] / sums[0]
+
+    def class_totals(self, count: int) -> np.ndarray:
+        bound = self.total_weight()
+
+        def totals(part: Labels) -> np.ndarray:
+            weight = None if part.weight is None else on_grid(part.weight, bound)
+            return np.bincount(part.y.astype(np.int64), weight, count)[:, None]
+
+        return self.add_up(totals)
+
+
 @dataclass(frozen=True)
-class Labels:
+class Labels(Summable):
     """Targets as numbers, with what else a loss or a metric reads. Arrays have one entry, or row, for each row."""
 
     y: np.ndarray  # float64; the class's number when there are classes
     weight: np.ndarray | None = None
     group: np.ndarray | None = None
     offset: np.ndarray | None = None
+
+    @property
+    def has_offset(self) -> bool:
+        return self.offset is not None
+
+    @property
+    def weight_sum(self) -> np.ndarray:
+        """Terms that add up to the rows' weight."""
+        return np.array([len(self.y)]) if self.weight is None else self.weight
+
+    def add_up(self, terms: Terms) -> np.ndarray:
+        return rounded(exact_sums(terms(self)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Labels"]) -> "Labels":
+        given = [name for name, value in vars(parts[0]).items() if value is not None]
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in given})
+
+    def weighted_by_class(self, factors: np.ndarray) -> "Labels":
+        return replace(self, weight=factors[self.y.astype(np.int64)] * (1 if self.weight is None else self.weight))
 
     def take(self, rows: Any) -> "Labels":
         return replace(self, **{name: value[rows] for name, value in vars(self).items() if value is not None})
@@ -82,7 +138,11 @@ class Loss:
         low, high = y.min(), y.max()
         if max(high, -low) > LARGEST_TARGET or 0 < high - low < 1 / LARGEST_TARGET:
             raise InputError("The target must lie within ±1e30 and vary by more than 1e-30. Rescale it.")
-        return Labels(y, targets.weight, targets.group, targets.offset)
+        return Labels(y, targets.weight, targets.group, self.spread_offset(targets.offset))
+
+    def spread_offset(self, offset: np.ndarray | None) -> np.ndarray | None:
+        """With a column for each output, if one column may stand for all."""
+        return offset
 
     def require_one_column(self, targets: Targets) -> None:
         if targets.y.ndim != 1:
@@ -103,6 +163,10 @@ class Loss:
     def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
         """(rows, k): what the target statistics of a category should average."""
         return columns(labels.y)
+
+    def encoder(self, labels: Any, outputs: int) -> Callable[[Labels], np.ndarray]:
+        """`encoding_targets` for any part of the training rows' `labels`."""
+        return partial(self.encoding_targets, outputs=outputs)
 
     def gradient_writer(self, labels: Labels, scores: np.ndarray, planes: np.ndarray, team: Team) -> Callable[[], None]:
         """A function that writes weighted (hessian, gradient) pairs for the current `scores` into `planes`.

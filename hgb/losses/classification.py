@@ -79,12 +79,14 @@ class ClassLoss(PointwiseLoss):
 
     def start(self, labels: Labels, outputs: int) -> np.ndarray:
         if self.kind(outputs) == "multiclass":
-            totals = np.bincount(labels.y.astype(np.int64), labels.weight, outputs)
+            totals = labels.class_totals(outputs)
             best = np.log(np.maximum(totals / totals.sum(), _LEAST_SHARE))
         else:
-            shares = np.array([np.average(column, weights=labels.weight) for column in columns(labels.y).T])
+            shares = labels.mean(lambda part: columns(part.y).T)
             best = np.log(np.maximum(shares, _LEAST_SHARE) / np.maximum(1 - shares, _LEAST_SHARE)) / self.logit_scale
-        return best if labels.offset is None else self.solve(labels, best - labels.offset.mean(axis=0))
+        if not labels.has_offset:
+            return best
+        return self.solve(labels, best - labels.mean(lambda part: columns(part.offset).T))  # type: ignore[arg-type]
 
     def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
         if self.kind(outputs) == "multiclass":

@@ -8,7 +8,7 @@ import numpy as np
 
 from hgb.errors import InputError
 from hgb.losses.base import Labels, Loss, columns
-from hgb.losses.newton import best_constant
+from hgb.losses.newton import best_constant, newton_terms
 from hgb.runtime.team import Team
 
 
@@ -55,7 +55,7 @@ class Custom(Loss):
         def derivatives(constant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return self.derivatives(labels, offset + constant[:, None], checked=not constant.any())
 
-        best = best_constant(derivatives, np.zeros(outputs))
+        best = best_constant(lambda at: labels.add_up(lambda _: newton_terms(*derivatives(at))), np.zeros(outputs))
         if outputs > 1 and labels.offset is None:
             here, one, every = (derivatives(best + shift)[0].copy() for shift in (0, np.eye(outputs)[0], 1))
             # A softmax notices a shift of one score but not of all. log_loss starts from logarithms of shares.

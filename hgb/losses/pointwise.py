@@ -1,6 +1,6 @@
 """Losses whose gradient for one output of one row depends on that score alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, ClassVar
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from hgb.losses.base import Labels, Loss, columns
 from hgb.losses.lanes import LANES, padded
-from hgb.losses.newton import best_constant
+from hgb.losses.newton import best_constant, newton_terms
 from hgb.runtime.kernel import Task, helper, task
 from hgb.runtime.ops import Vector, convert, interleave, load, minimum, splat, store
 from hgb.runtime.struct import Floats, Floats2, Singles, Singles2, Struct, round_up
@@ -67,13 +67,11 @@ class PointwiseLoss(Loss):
 
     def solve(self, labels: Labels, guess: np.ndarray) -> np.ndarray:
         """`start`, where no formula gives it."""
+        return best_constant(lambda constant: labels.add_up(partial(self._newton_terms, constant)), guess)
+
+    def _newton_terms(self, constant: np.ndarray, labels: Labels) -> Iterator[np.ndarray]:
         rows, length = len(labels.y), round_up(len(labels.y), LANES)
-        scores, planes = np.zeros((len(guess), length)), np.zeros((len(guess), 2 * length), np.float32)
-        write = self.gradient_writer(labels, scores, planes, Team(1))
-
-        def derivatives(constant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            scores[:, :rows] = constant[:, None] + (0 if labels.offset is None else columns(labels.offset).T)
-            write()
-            return planes[:, 1 : 2 * rows : 2], planes[:, : 2 * rows : 2]
-
-        return best_constant(derivatives, guess)
+        scores, planes = np.zeros((len(constant), length)), np.zeros((len(constant), 2 * length), np.float32)
+        scores[:, :rows] = constant[:, None] + (0 if labels.offset is None else columns(labels.offset).T)
+        self.gradient_writer(labels, scores, planes, Team(1))()
+        return newton_terms(planes[:, 1 : 2 * rows : 2], planes[:, : 2 * rows : 2])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class SquaredError(PointwiseLoss):
         return score - y, 1.0
 
     def start(self, labels: Labels, outputs: int) -> np.ndarray:
-        return np.array([np.average(column, weights=labels.weight) for column in _less_offset(labels).T])
+        return labels.mean(lambda part: self.encoding_targets(part, outputs).T)
 
     def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
         return _less_offset(labels)
@@ -47,9 +48,6 @@ class SquaredLogError(SquaredError):
         labels = super().encode(targets, classes)
         labels.require(labels.y > -1, f"objective={self.name!r} needs a target above -1")
         return labels
-
-    def start(self, labels: Labels, outputs: int) -> np.ndarray:
-        return super().start(_logged(labels), outputs)
 
     def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
         return super().encoding_targets(_logged(labels), outputs)
@@ -148,6 +146,11 @@ class Quantile(RobustLoss):
             raise InputError("Several quantiles need one target column. Fit a model for each column.")
         return super().encode(targets, classes)
 
+    def spread_offset(self, offset: np.ndarray | None) -> np.ndarray | None:
+        if offset is None or offset.ndim > 1 or len(self.quantiles) == 1:
+            return offset
+        return np.repeat(offset[:, None], len(self.quantiles), axis=1)
+
     def outputs(self, labels: Labels, classes: np.ndarray | None) -> int:
         return len(self.quantiles) * super().outputs(labels, classes)
 
@@ -187,22 +190,29 @@ class LogLink(PointwiseLoss):
         return labels
 
     def start(self, labels: Labels, outputs: int) -> np.ndarray:
-        y, weight, expected = columns(labels.y), labels.weight, np.ones(outputs)
-        if labels.offset is not None:
-            offset = columns(labels.offset)
-            if abs(offset).max() > 300:
-                raise InputError(f"With objective={self.name!r} the offset is a logarithm, such as ln(exposure).")
-            y = y * np.exp((1 - self.power) * offset)
-            expected = np.average(np.exp((2 - self.power) * offset), axis=0, weights=weight)
-        found = np.average(y, axis=0, weights=weight)
+        found, expected = labels.mean(self._exposed).reshape(2, -1)
         if not found.all():
-            raise InputError(f"objective={self.name!r} needs a target above 0 in some row, but all {len(y):,} are 0.")
+            rows = int(labels.add_up(lambda part: [np.array([len(part.y)])])[0])
+            raise InputError(f"objective={self.name!r} needs a target above 0 in some row, but all {rows:,} are 0.")
         return np.log(found / expected)
 
+    def _exposed(self, labels: Labels) -> list[np.ndarray]:
+        """What was found for each output, then what the offset alone expects."""
+        y = columns(labels.y)
+        offset = np.zeros(y.shape) if labels.offset is None else columns(labels.offset)
+        if abs(offset).max() > 300:
+            raise InputError(f"With objective={self.name!r} the offset is a logarithm, such as ln(exposure).")
+        return [*(y * np.exp((1 - self.power) * offset)).T, *np.exp((2 - self.power) * offset).T]
+
     def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
+        return self.encoder(labels, outputs)(labels)
+
+    def encoder(self, labels: Any, outputs: int) -> Callable[[Labels], np.ndarray]:
+        return partial(self._relative, self.start(labels, outputs))
+
+    def _relative(self, start: np.ndarray, labels: Labels) -> np.ndarray:
         """Logarithmic above the typical value, and linear below it so that zeros count."""
-        baseline = self.start(labels, outputs) + (0 if labels.offset is None else columns(labels.offset))
-        ratios = columns(labels.y) * np.exp(-baseline)
+        ratios = columns(labels.y) * np.exp(-start - (0 if labels.offset is None else columns(labels.offset)))
         return np.log(ratios) if self.power == 2 else np.log1p(ratios)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:

@@ -41,6 +41,10 @@ class Metric:
     option: float | None = None
 
     @property
+    def is_built_in(self) -> bool:
+        return not isinstance(self.prepare, partial)
+
+    @property
     def needs_threshold(self) -> bool:
         """Whether it judges labels, so that a threshold other than 0.5 may serve it better."""
         return self.reads == "decisions"

@@ -34,6 +34,25 @@ class Sampling:
     rate: float = 1.0
     by_gradient: bool = False
 
+    @property
+    def reweights(self) -> bool:
+        return self.by_gradient and self.rate < 1
+
+    @property
+    def draw(self) -> Task | None:
+        return None if self.rate == 1 else sample.draw_by_gradient if self.by_gradient else sample.draw_uniformly
+
+
+def may_pack(width: int, repeated: bool, rows: int) -> bool:
+    return width == 1 and not repeated and rows >= PACKING_ROWS
+
+
+def not_finite(round_: int) -> InputError:
+    return InputError(
+        f"The gradients are not finite in round {round_}. The target, weights or offset may be too large "
+        "(past 1e30), or training has diverged: try a lower learning_rate or a higher reg_lambda."
+    )
+
 
 class MemoryRows(Struct):
     team: Team
@@ -84,7 +103,7 @@ class MemoryRows(Struct):
             sample.add_up,
         )
         self.reset, self.divide, self.sum_leaves = _reset, _divide, _sum_leaves
-        self.may_pack = width == 1 and sampling.repeats is None and bins.rows >= PACKING_ROWS
+        self.may_pack = may_pack(width, sampling.repeats is not None, bins.rows)
         self.merge_and_search = fill.merge_and_search
         if bins.sparse:
             sparse.lay_out_entries(self.filler)
@@ -100,7 +119,7 @@ class MemoryRows(Struct):
         training = np.zeros(bins.padded_rows, bool)
         training[: bins.rows] = True if sampling.training is None else sampling.training
         words = np.packbits(training, bitorder="little").view(np.int64)
-        by_gradient = sampling.by_gradient and sampling.rate < 1
+        by_gradient = sampling.reweights
         derived = width > 1 or by_gradient
         planes = aligned((len(scales.factors) // 2, gradients.shape[1]), np.float32) if derived else gradients
         self.sample = Sample(
@@ -108,10 +127,10 @@ class MemoryRows(Struct):
         )
         if sampling.repeats is not None:
             self.sample.repeats = sampling.repeats
+        if sampling.draw:
+            self.sample.draw = sampling.draw
         if by_gradient:
-            self.sample.draw, self.find_threshold = sample.draw_by_gradient, sample.find_threshold
-        elif sampling.rate < 1:
-            self.sample.draw = sample.draw_uniformly
+            self.find_threshold = sample.find_threshold
         self.exact = self.sample
         if derived:
             self.exact = Sample(words, Scales(factors=np.ones(2 * width)), planes=gradients)
@@ -133,10 +152,7 @@ class MemoryRows(Struct):
             self.fill_wide = fill.fill_shard.using(fill.add_wide_cells)
             return self.grow(seed, round_, output, mix)
         if problem:
-            raise InputError(
-                f"The gradients are not finite in round {round_}. The target, weights or offset may be too large "
-                "(past 1e30), or training has diverged: try a lower learning_rate or a higher reg_lambda."
-            )
+            raise not_finite(round_)
         return self.leaves.tree(output, round_)
 
     def leaf_rows(self) -> np.ndarray | slice:
@@ -158,14 +174,19 @@ def _divide(rows: MemoryRows, shard: int, thread: int) -> None:
 
 @task
 def _sum_leaves(rows: MemoryRows, shard: int, thread: int) -> None:
-    partition, exact, sums, width = rows.partition, rows.exact, rows.leaf_sums[thread], rows.leaves.values.shape[1]
+    partition, width = rows.partition, rows.leaves.values.shape[1]
     label(partition, shard, rows.grower.split_count + 1)
     start, stop = shard_range(partition, shard)
+    sum_by_leaf(rows.exact, partition.labels, start, stop, width, rows.leaf_factors, rows.leaf_sums[thread])
+
+
+@helper
+def sum_by_leaf(exact: Sample, labels: Any, start: int, stop: int, width: int, factors: Floats, sums: Any) -> None:
     for output in range(width):
-        pairs, factors = exact.planes[exact.search_plane + output], load(rows.leaf_factors, 2 * output, 2)
+        pairs, own = exact.planes[exact.search_plane + output], load(factors, 2 * output, 2)
         for row in range(start, stop):
-            cell = nearest(convert(load(pairs, 2 * row, 2), np.float64) * factors)
-            at = 2 * (partition.labels[row] * width + output)
+            cell = nearest(convert(load(pairs, 2 * row, 2), np.float64) * own)
+            at = 2 * (labels[row] * width + output)
             store(sums, at, load(sums, at, 2) + (cell & -(exact.chosen[row >> 6] >> (row & 63) & 1)))
 
 

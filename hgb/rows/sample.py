@@ -49,6 +49,7 @@ class Sample(Struct):
     hessian_unit: float
     gradient_unit: float
     threshold: float
+    probe_step: int
     buckets: Ints
     scales: Scales
     totals: Floats2  # by chunk: the sum of magnitudes in each channel
@@ -61,8 +62,14 @@ class Sample(Struct):
         chunks, channels = -(-len(training) * WORD // CHUNK), round_up(len(scales.factors), 8)
         super().__init__(training=training, chosen=training.copy(), scales=scales, **fields)
         self.plane_count, self.buckets = len(scales.factors) // 2, np.zeros(1 << 31 - _BUCKET_SHIFT, np.int64)
+        self.probe_step = probe_step(len(training))
         self.totals, self.peaks = aligned((2, chunks, channels), np.float64)
         self.counts, self.sums = aligned((chunks, 8), np.int64), aligned((chunks, channels), np.int64)
+
+
+def probe_step(words: int) -> int:
+    """Between the words of rows that `find_threshold` looks at."""
+    return words // _PROBED_WORDS + 1
 
 
 @helper
@@ -115,7 +122,7 @@ def _influence(sample: Sample, row: int) -> Vector:
 @task
 def find_threshold(sample: Sample, _: int, __: int) -> None:
     """The influence from which rows are always kept, so that the share kept is `rate`; from evenly spread rows."""
-    buckets, words = sample.buckets, range(0, len(sample.training), len(sample.training) // _PROBED_WORDS + 1)
+    buckets, words = sample.buckets, range(0, len(sample.training), sample.probe_step)
     total = magnitudes(sample.gradients[sample.first_plane], sample.training, words)[0]
     hessians = gradients = 1e-30
     for lane in range(0, 16, 2):

@@ -4,7 +4,7 @@ import numpy as np
 
 from hgb.runtime.kernel import helper, task
 from hgb.runtime.ops import Vector, convert, lane_numbers, shift_right, splat, store
-from hgb.runtime.struct import Singles, Struct, round_up
+from hgb.runtime.struct import Int32s, Singles, Struct, round_up
 
 
 @helper
@@ -34,6 +34,7 @@ class _Draw(Struct):
     out: Singles
     seed: int
     first_row: int
+    positions: Int32s
 
 
 @task
@@ -41,6 +42,22 @@ def _draw(job: _Draw, stream: int, _: int) -> None:
     seed = derive(job.seed, stream)
     for at in range(0, len(job.out), 16):
         store(job.out, at, row_uniforms(seed, job.first_row + at))
+
+
+@task
+def _draw_at(job: _Draw, stream: int, _: int) -> None:
+    seed = derive(job.seed, stream)
+    for at in range(len(job.out)):
+        job.out[at] = row_uniforms(seed, job.positions[at])[0]
+
+
+def uniforms_at(seed: int, stream: int, positions: np.ndarray) -> np.ndarray:
+    """The numbers that `uniforms` gives these rows."""
+    job = _Draw(
+        out=np.empty(len(positions), np.float32), seed=seed, positions=np.ascontiguousarray(positions, np.int32)
+    )
+    _draw_at(job, stream)
+    return job.out
 
 
 def uniforms(seed: int, stream: int, rows: int, first_row: int = 0) -> np.ndarray:

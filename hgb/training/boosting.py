@@ -1,6 +1,8 @@
 """Gradient boosting, a round at a time."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +28,7 @@ from hgb.tree.leaves import Leaves
 
 SEARCH_PLANES = 2  # with vector leaves, splits are found on three mixes of the outputs' gradients
 MOST_DROPPED = 50
+LARGEST_LEAF = 1e290  # so that the leaves of any number of trees have a finite sum
 
 
 class Scored:
@@ -35,10 +38,27 @@ class Scored:
         self.rows, self.partition, self._team = rows, partition, team
         self.padded = aligned((len(start.base_score), partition.bins.padded_rows), np.float64)
         self.scores = self.padded[:, : rows.table.rows]
-        if len(start.trees) or rows.labels.offset is not None:
-            self.scores[...] = start.scores(rows.table, rows.labels.offset, n_jobs=team.threads).T
-        else:
-            self.scores[...] = start.base_score[:, None]
+        self._begin(start)
+
+    def _begin(self, start: Model) -> None:
+        offset, first = self.rows.labels.offset, 0
+        if not len(start.trees):
+            self.scores[...] = start.base_score[:, None] + (0 if offset is None else offset.T)
+            return
+        for piece in self.rows.table.pieces():
+            rows, first = slice(first, first + piece.rows), first + piece.rows
+            self.scores[:, rows] = start.scores(
+                piece, None if offset is None else offset[rows], None, self._team.threads
+            ).T
+
+    def restart(self, bare: Model, trees: list[Tree]) -> None:
+        """Make the scores those of a model without trees, plus `trees`."""
+        self._begin(bare)
+        own, leaves = self.partition, max(len(tree.leaves) for tree in trees)
+        self.partition = Partition(own.bins, leaves, self._team.threads)
+        for tree in trees:
+            self.add(tree)
+        self.partition = own
 
     def add(self, tree: Tree, labelled: bool = False) -> None:
         if not labelled:
@@ -57,15 +77,22 @@ class Scored:
 class Boosting:
     """`training` marks the rows to learn from. The others get scores too, so they can be measured for free."""
 
-    def __init__(self, problem: Problem, settings: Settings, team: Team, training: np.ndarray | None = None) -> None:
+    def __init__(self, problem: Problem, settings: Settings, team: Team, training: Any = None) -> None:
         self.problem, self.settings, self._training = problem, settings, training
         self._width = problem.outputs if settings.vector_leaves else 1
         self.start = problem.earlier or problem.model([], Trees.pack([], self._width), self._base_score())
         self.rounds = self._first_round = self.start.rounds
         self.trees: list[Tree] = list(self.start.trees)
-        self._gradients = aligned((problem.outputs, 2 * problem.bins.padded_rows), np.float32)
         self._directions = np.zeros(len(problem.features))
-        leaves = Leaves(self._grower(team), self._width, settings.learning_rate)
+        self._planes = min(SEARCH_PLANES, self._width // 2 + 1)
+        self._hold_rows(team)
+        self._rescore_earlier()
+
+    def _hold_rows(self, team: Team) -> None:
+        problem, settings, training = self.problem, self.settings, self._training
+        self._gradients = aligned((problem.outputs, 2 * problem.bins.padded_rows), np.float32)
+        pool_bytes = settings.memory_limit and settings.memory_limit // 32 // settings.n_models
+        leaves = Leaves(self._grower(team, 1, pool_bytes), self._width, settings.learning_rate)
         sampling = Sampling(training, problem.repeats, settings.subsample, settings.sampling == "gradient")
         self._rows = MemoryRows(problem.bins, self._gradients, leaves, sampling, team)
 
@@ -74,30 +101,24 @@ class Boosting:
 
         self.train = Scored(problem.train, self._rows.partition, self.start, team)
         self.evals = [scored(rows, bin_table(problem.features, rows.table, team)) for rows in problem.evals]
-        self._rescore_earlier(team)
         labels = problem.train.labels
         if problem.loss.couples_rows and training is not None:
             labels = replace(labels, weight=training * (1.0 if labels.weight is None else labels.weight))
         self._write_gradients = problem.loss.gradient_writer(labels, self.train.padded, self._gradients, team)
 
-    def _rescore_earlier(self, team: Team) -> None:
+    def _rescore_earlier(self) -> None:
         """Resuming on the same rows: their target statistics differ from what the earlier model gives new rows."""
-        start, bins = self.start, self.problem.bins
+        start = self.start
         if not any(feature.kind == "statistic" for feature in start.features):
             return
         own = {identity(feature): at for at, feature in enumerate(self.problem.features)}
         places = np.array([own.get(identity(feature), -1) for feature in start.features])
         if places.min() < 0:
             return
-        bare = replace(start, features=[], trees=Trees.pack([], self._width))
-        scored = Scored(
-            self.problem.train, Partition(bins, int(start.trees.headers["splits"].max()) + 1, team.threads), bare, team
-        )
-        for tree in start.trees:
-            splits = tree.splits.copy()
-            splits["feature"] = places[splits["feature"]]
-            scored.add(tree._replace(splits=splits))
-        self.train.padded[...] = scored.padded
+        trees = [tree._replace(splits=tree.splits.copy()) for tree in start.trees]
+        for tree in trees:
+            tree.splits["feature"] = places[tree.splits["feature"]]
+        self.train.restart(replace(start, features=[], trees=Trees.pack([], self._width), notes={}), trees)
 
     def _base_score(self) -> np.ndarray:
         problem, given = self.problem, self.settings.base_score
@@ -110,7 +131,7 @@ class Boosting:
             raise InputError(f"base_score has {np.size(given)} values, but the model has {problem.outputs} outputs.")
         return np.full(problem.outputs, given, np.float64)
 
-    def _grower(self, team: Team) -> Grower:
+    def _grower(self, team: Team, tried: int, pool_bytes: int | None) -> Grower:
         problem, settings, features = self.problem, self.settings, self.problem.features
         if settings.monotone_constraints is not None:
             directions = constraints.column_directions(settings.monotone_constraints, problem.schema)
@@ -130,21 +151,24 @@ class Boosting:
             groups,
         )
         heights, categorical = np.array([f.height for f in features]), np.array([f.categorical for f in features])
-        planes = min(SEARCH_PLANES, self._width // 2 + 1)
-        return Grower(Layout(heights, categorical, planes), rules, shape, problem.count, team.threads)
+        layout = Layout(heights, categorical, self._planes)
+        return Grower(layout, rules, shape, problem.count, team.threads, tried, pool_bytes)
 
-    def step(self) -> None:
-        """Add a round. If it is interrupted, `trees` stays as it was."""
+    def step(self, check: Callable[[], None] = lambda: None) -> None:
+        """Add a round. If it is interrupted, or `check` raises between its trees, `trees` stays as it was."""
         dropped = self._drop() if self.settings.dropout_rate else []
         left_out = len(dropped) * self._width // self.problem.outputs
         self._write_gradients()
         grown = []
         for output in range(0, self.problem.outputs, self._width):
+            check()
             tree = self._rows.grow(
                 self.settings.random_state, self.rounds, output, self._mix() if self._width > 1 else None
             )
             if self.problem.loss.renews_leaves and tree.nodes[0]["count"]:
                 self._renew(tree)
+            if not abs(tree.leaves).max() < LARGEST_LEAF:
+                raise InputError(f"A leaf's value overflows in round {self.rounds}. Lower learning_rate.")
             if dropped:
                 tree.leaves[...] /= left_out + 1
             self.train.add(tree, labelled=True)
@@ -160,7 +184,7 @@ class Boosting:
 
     def _mix(self) -> np.ndarray:
         """The channels that a shared split search sees: every output's gradient if they fit, else random blends."""
-        outputs, channels = self._width, 2 * self._rows.sample.plane_count - 1
+        outputs, channels = self._width, 2 * self._planes - 1
         if outputs <= channels:
             blends = np.eye(channels, outputs)
         else:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hgb.errors import WorkerLostError
 from hgb.metrics.registry import choose_metrics
 from hgb.model import store
 from hgb.model.model import Model
@@ -17,6 +18,11 @@ from hgb.training.ensemble import Ensemble
 
 History = dict[str, dict[str, list[float]]]
 HELD_OUT = "validation"
+GRACE = 0.3  # seconds past the time limit in which a round may still finish
+
+
+class _OutOfTime(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,10 @@ class Control:
         """Whether this share of the time limit has passed."""
         return time.monotonic() - self.began > share * (self.settings.time_limit or np.inf)
 
+    def check_time(self) -> None:
+        if self.remaining() < -GRACE:
+            raise _OutOfTime
+
     def save(self, model: Callable[[], Model], always: bool = False) -> None:
         """Write the checkpoint, spending at most a twentieth of the time on it."""
         now = time.monotonic()
@@ -67,23 +77,20 @@ class _Meter(NamedTuple):
     rows: str
     metric: str
     sign: int
-    measure: Callable[[np.ndarray], float]
-    scores: Callable[[], np.ndarray]
+    measure: Callable[[], float]
 
 
 def _meters(ensemble: Ensemble, measure_training: bool) -> list[_Meter]:
     """The one that decides early stopping comes first."""
     problem, wanted = ensemble.problem, ensemble.settings.metric
-    sets: list[Any] = [
-        (rows.name, rows.labels, partial(ensemble.eval_scores, at)) for at, rows in enumerate(problem.evals)
-    ]
-    if ensemble.held_out:
-        sets.append((HELD_OUT, problem.train.labels.take(np.concatenate(ensemble.held_out)), ensemble.held_out_scores))
+    sets: list[tuple[str, int | None]] = [(rows.name, at) for at, rows in enumerate(problem.evals)]
+    if ensemble.trainings:
+        sets.append((HELD_OUT, None))
     elif not sets and wanted is not None and measure_training:
-        sets.append((problem.train.name, problem.train.labels, ensemble.training_scores))
+        sets.append((problem.train.name, None))
     return [
-        _Meter(name, metric.name, -1 if metric.higher_is_better else 1, metric.bind(labels, ensemble.team), scores)
-        for name, labels, scores in reversed(sets)
+        _Meter(name, metric.name, -1 if metric.higher_is_better else 1, ensemble.measurer(metric, name, eval_set))
+        for name, eval_set in reversed(sets)
         for metric in choose_metrics(wanted, problem.loss, problem.outputs, problem.classes)
     ]
 
@@ -96,14 +103,16 @@ def run_rounds(ensemble: Ensemble, control: Control, trial: bool = False) -> Out
     records = [history[meter.rows].setdefault(meter.metric, []) for meter in meters]
     patience = settings.early_stopping_rounds
     best, kept, done = np.inf, (0, ensemble.snapshot()), 0
+    if resumes := bool(patience and ensemble.problem.earlier and not trial):  # new rounds must beat the earlier model
+        best = meters[0].sign * meters[0].measure()
     with Bar("Trying" if trial else "Training", settings.n_estimators, settings.verbose, exact=not patience) as bar:
         try:
             for done in range(1, settings.n_estimators + 1):
-                ensemble.step()
+                ensemble.step(control.check_time)
                 for record, meter in zip(records, meters, strict=True):
-                    record.append(meter.measure(meter.scores()))
+                    record.append(meter.measure())
                 latest = records[0][-1] if meters else 0.0
-                if not patience or done == 1 or meters[0].sign * latest < best:
+                if not patience or (done == 1 and not resumes) or meters[0].sign * latest < best:
                     best, kept = meters[0].sign * latest if meters else best, (done, ensemble.snapshot())
                 bar.update(done, meters[0].metric if meters else "", latest)
                 if control.callbacks and not trial:
@@ -120,4 +129,10 @@ def run_rounds(ensemble: Ensemble, control: Control, trial: bool = False) -> Out
                     break
         except KeyboardInterrupt:
             control.stopped = "interrupt"
+        except _OutOfTime:
+            control.stopped = "time_limit"
+        except WorkerLostError:
+            if kept[0] and not trial:
+                control.save(partial(ensemble.model, kept[1]), always=True)
+            raise
     return Outcome(partial(ensemble.model, kept[1]), history, kept[0], best, (time.monotonic() - began) / max(done, 1))

@@ -17,7 +17,6 @@ from hgb.training import constraints, statistics
 from hgb.training.problem import Problem
 
 MANY_LEVELS = 64  # with more, a search for sets of levels mostly finds noise, and statistics do better
-MOST_CHANNELS = 8  # of a target with more classes or columns, statistics follow those that vary most
 
 
 class Deriver:
@@ -39,7 +38,7 @@ class Deriver:
             ("levels", column), lambda: np.count_nonzero(np.bincount(self._columns[column].codes + 1)[1:])
         )
 
-    def problem(self, settings: Settings, seed: int, training: np.ndarray | None = None) -> Problem:
+    def problem(self, settings: Settings, seed: int, training: Any = None) -> Problem:
         """Whatever depends on the target is fitted on the `training` rows alone."""
         problem = self._problem
         many = [
@@ -65,7 +64,10 @@ class Deriver:
         if not added and len(kept) == len(problem.features):
             return problem
         features = [problem.features[position] for position in kept] + [feature for feature, _ in added]
-        return replace(problem, features=features, bins=problem.bins.stack(kept, [bins for _, bins in added]))
+        return replace(problem, features=features, bins=self._stacked(kept, [bins for _, bins in added]))
+
+    def _stacked(self, kept: list[int], added: list[Any]) -> Any:
+        return self._problem.bins.stack(kept, added)
 
     def _pair(self, pair: Any, parameter: str, kind: Kind) -> tuple[int, int]:
         schema = self._problem.schema
@@ -83,15 +85,16 @@ class Deriver:
                 raise InputError(f"Each of number_pairs must be [column, one of + - * /, column]; got {item!r}.")
             first, second = self._pair(item[::2], "number_pairs", "number")
             keys.append((first, item[1], second))
-        new, train = [key for key in keys if key not in self._arithmetic], self._problem.train
+        new = [key for key in keys if key not in self._arithmetic]
         for start in range(0, len(new), 8):  # a few at a time, since each is a column of floats until it is binned
             uncut: list[Feature] = [Arithmetic(*key, self._scale(*key), np.zeros(0)) for key in new[start : start + 8]]
-            features, readers = cut_features(
-                uncut, train.table, self._problem.targets.weight, self._max_bins, self._team
-            )
-            bins = bin_table(features, train.table, self._team, readers).columns
-            self._arithmetic.update(zip(new[start:], zip(features, bins, strict=True), strict=False))
+            self._arithmetic.update(zip(new[start:], self._cut(uncut), strict=False))
         return [self._arithmetic[key] for key in keys]
+
+    def _cut(self, uncut: list[Feature]) -> list[tuple[Feature, Any]]:
+        table, weight = self._problem.train.table, self._problem.targets.weight
+        features, readers = cut_features(uncut, table, weight, self._max_bins, self._team)
+        return list(zip(features, bin_table(features, table, self._team, readers).columns, strict=True))
 
     def _scale(self, first: int, operation: str, second: int) -> float:
         """Sums and differences need columns of like spread. Those that are alike already probably share a unit."""
@@ -104,25 +107,23 @@ class Deriver:
         ratio = spreads[first] / spreads[second] if operation in "+-" and spreads[second] else 1.0
         return ratio if 1e-30 < ratio < 0.5 or 2 < ratio < 1e30 else 1.0
 
-    def _statistics(
-        self, encoded: Sequence[tuple[int, ...]], seed: int, training: np.ndarray | None
-    ) -> list[tuple[Feature, np.ndarray]]:
+    def _statistics(self, encoded: Sequence[tuple[int, ...]], seed: int, training: Any) -> list[tuple[Feature, Any]]:
         if not encoded:
             return []
         problem, labels = self._problem, self._problem.train.labels
-        rows = problem.bins.rows
-        learned = slice(None) if training is None else training
-        weight = np.zeros(rows)
-        weight[learned] = 1 if labels.weight is None else labels.weight[learned]
-        values = problem.loss.encoding_targets(labels.take(learned), problem.outputs)
-        values = values - np.average(values, axis=0, weights=weight[learned])
-        channels = np.sort(np.argsort(-values.var(axis=0), kind="stable")[:MOST_CHANNELS])
-        targets = np.zeros((rows, len(channels)))
-        targets[learned] = values[:, channels]
-        names = ["mean target" + f" {channel}" * (values.shape[1] > 1) for channel in channels]
-        timeline = statistics.Timeline.deal(seed, rows, problem.kin, training)
+        recipe = statistics.Recipe.of(
+            problem.loss, labels if training is None else labels.take(training), problem.outputs
+        )
+        return self._encode(encoded, recipe, seed, training)
+
+    def _encode(
+        self, encoded: Sequence[tuple[int, ...]], recipe: statistics.Recipe, seed: int, training: Any
+    ) -> list[tuple[Feature, Any]]:
+        problem = self._problem
+        terms = recipe.terms(problem.train.labels, training)
+        timeline = statistics.Timeline.of(statistics.slots(seed, len(terms), 0, problem.kin, training))
         made = (
-            statistics.encode(self._columns, indices, targets, names, weight, timeline, self._max_bins, self._team)
+            statistics.encode(self._columns, indices, terms, recipe.names, timeline, self._max_bins, self._team)
             for indices in encoded
         )
         return [pair for features, bins in made for pair in zip(features, bins, strict=True)]

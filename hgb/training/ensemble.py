@@ -1,15 +1,22 @@
 """Several boosters that advance in step and are averaged."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from hgb.metrics.registry import Metric
 from hgb.model.model import Model, merge
 from hgb.model.trees import Tree
 from hgb.params import Settings
 from hgb.runtime.team import Team
 from hgb.training.boosting import Boosting
 from hgb.training.derive import Deriver
+from hgb.training.paged.boosting import PagedBoosting
+from hgb.training.paged.measuring import Group, measurer
+from hgb.training.paged.problem import PagedProblem
 
 Snapshot = list[tuple[list[Tree], int]]  # each member's list of trees, which only grows, and its length then
 
@@ -22,28 +29,51 @@ class Ensemble:
         deriver: Deriver,
         settings: Settings,
         team: Team,
-        trainings: list[np.ndarray | None],
+        trainings: list[Any],
         with_evals: bool = True,
     ) -> None:
         self.settings, self.team, self.members = settings, team, []
         for number, training in enumerate(trainings):
             own = replace(settings, random_state=(settings.random_state + number * 0x9E3779B97F4A7C15) % 2**63)
             problem = deriver.problem(own, own.random_state, training)
-            self.members.append(Boosting(problem if with_evals else replace(problem, evals=()), own, team, training))
+            kind = PagedBoosting if isinstance(problem, PagedProblem) else Boosting
+            self.members.append(kind(problem if with_evals else replace(problem, evals=()), own, team, training))
         self.problem = self.members[0].problem
-        self.held_out = [np.flatnonzero(~training) for training in trainings if training is not None]
+        self.trainings = [training for training in trainings if training is not None]
         # Members that hold out the same rows are measured together; members that are folds, each on its own rows.
         self._are_folds = any(training is not trainings[0] for training in trainings)
         if not self._are_folds:
-            del self.held_out[1:]
+            del self.trainings[1:]
+
+    @cached_property
+    def held_out(self) -> list[np.ndarray]:
+        return [np.flatnonzero(~training) for training in self.trainings]
 
     @property
     def rounds(self) -> int:
         return self.members[0].rounds
 
-    def step(self) -> None:
+    def step(self, check: Callable[[], None] = lambda: None) -> None:
         for member in self.members:
-            member.step()
+            member.step(check)
+
+    def measurer(self, metric: Metric, name: str, eval_set: int | None = None) -> Callable[[], float]:
+        """Measures an evaluation set; or else the held-out rows; or else, if there are none, the training rows."""
+        problem = self.problem
+        if isinstance(problem, PagedProblem):
+            scored: Any = [member.train if eval_set is None else member.evals[eval_set] for member in self.members]
+            trainings = self.trainings if eval_set is None and self.trainings else [None]
+            folds = len(trainings) > 1
+            groups = [Group([scored[at]] if folds else scored, own) for at, own in enumerate(trainings)]
+            return measurer(groups, metric, name, problem.spare, self.team)
+        if eval_set is not None:
+            labels, scores = problem.evals[eval_set].labels, lambda: self.eval_scores(eval_set)
+        elif self.trainings:
+            labels, scores = problem.train.labels.take(np.concatenate(self.held_out)), self.held_out_scores
+        else:
+            labels, scores = problem.train.labels, self.training_scores
+        measure = metric.bind(labels, self.team)
+        return lambda: measure(scores())
 
     def held_out_scores(self) -> np.ndarray:
         """In the order of the rows in `held_out`, end to end."""

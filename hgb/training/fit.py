@@ -4,20 +4,19 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from hgb.data.sources import describe_columns
 from hgb.errors import InputError
 from hgb.metrics.registry import choose_metrics
 from hgb.model.model import Model
 from hgb.params import Settings
-from hgb.runtime.random import uniforms
 from hgb.runtime.team import Team, team_for
 from hgb.training import notes, presets
 from hgb.training.control import Control, Outcome, run_rounds
 from hgb.training.derive import Deriver
 from hgb.training.ensemble import Ensemble
 from hgb.training.holdout import training_masks
+from hgb.training.paged.derive import PagedDeriver
+from hgb.training.paged.problem import PagedProblem
 from hgb.training.probing import Prober, Trial
 from hgb.training.problem import Problem
 
@@ -25,26 +24,32 @@ EVAL_PATIENCE = 100
 LARGE_ROWS, SAMPLE_ROWS, LARGE_PATIENCE = 500_000, 50_000, 40
 
 
+def probes(given: dict[str, Any]) -> bool:
+    """Whether trial runs are to choose the features and the rounds."""
+    return given.get("preset") != "plain" and "n_estimators" not in given and not given.get("early_stopping_rounds")
+
+
 def fit(problem: Problem, given: dict[str, Any], callbacks: Any, began: float) -> Model:
     """`given` holds only what the user set, and `began` is the time that `time_limit` counts from."""
     given = {"preset": "balanced", **given}
     params = presets.complete(problem, given)
     settings, stops = Settings(**params), bool(given.get("early_stopping_rounds"))
-    probes = settings.preset != "plain" and "n_estimators" not in given and not stops
-    presets.check(problem, given, settings, holds_out=probes or (stops and not problem.evals))
-    choose_metrics(settings.metric, problem.loss, problem.outputs, problem.classes, stopping=probes or stops)
+    tries = probes(given)
+    presets.check(problem, given, settings, holds_out=tries or (stops and not problem.evals))
+    choose_metrics(settings.metric, problem.loss, problem.outputs, problem.classes, stopping=tries or stops)
     control = Control(settings, _checked(callbacks), began)
     if settings.verbose:
         print(describe_columns(problem.schema), file=sys.stderr)
     with team_for(
         settings.n_jobs, (problem.bins.cells + 20_000 * len(problem.features)) * settings.n_estimators
     ) as team:
-        deriver, trial = Deriver(problem, settings, team), None
-        if probes:
+        kind: Any = PagedDeriver if isinstance(problem, PagedProblem) else Deriver
+        deriver, trial = kind(problem, settings, team), None
+        if tries:
             params, trial = _probe(problem, given, params, deriver, control, team)
             stops = bool(params.get("early_stopping_rounds")) and not problem.evals
         outcome = _train(problem, params, deriver, trial, control, team)
-    if not outcome.rounds:
+    if not outcome.rounds and control.stopped == "interrupt":
         raise KeyboardInterrupt
     history = outcome.history if trial is None else trial.outcome.history | outcome.history
     chosen = params | {"preset": "plain"}
@@ -54,7 +59,7 @@ def fit(problem: Problem, given: dict[str, Any], callbacks: Any, began: float) -
             for name, value in chosen.items()
             if name not in ("validation_fraction", "early_stopping_rounds")
         }
-        chosen["n_estimators"] = outcome.rounds
+        chosen["n_estimators"] = max(outcome.rounds, 1)
     model = replace(outcome.model(), notes=notes.write(given, chosen, history, control.stopped))
     control.save(lambda: model, always=True)
     return model
@@ -66,10 +71,7 @@ def _probe(
     """Trials choose the features and the rounds. On a large table they see a sample, and the final run stops itself."""
     rows, tried = problem.bins.rows, problem
     if rows > LARGE_ROWS:
-        draws = uniforms(control.settings.random_state, 3, rows)
-        tried = problem.subset(
-            np.flatnonzero(draws[slice(None) if problem.kin is None else problem.kin] < SAMPLE_ROWS / rows), team
-        )
+        tried = problem.subset(problem.sample(control.settings.random_state, 3, SAMPLE_ROWS / rows), team)
         deriver = Deriver(tried, control.settings, team)
     prober = Prober(tried, given, deriver, control, team)
     try:

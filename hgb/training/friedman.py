@@ -61,11 +61,12 @@ class LeastSquaresBoosting(Boosting):
         job.labels, job.chosen, job.scores = self.train.partition.labels, self._rows.exact.chosen, self.train.padded
         job.sums, job.steps, job.learning_rate = np.empty((rows, 2)), np.empty((rows, 1)), settings.learning_rate
 
-    def step(self) -> None:
+    def step(self, check: Callable[[], None] = lambda: None) -> None:
         job, outputs, grown = self._steps, self.problem.outputs, []
         self._write_gradients()
         self._rows.team.run(_set_hessians_aside, job, outputs)
         for output in range(outputs):
+            check()
             tree = self._rows.grow(self.settings.random_state, self.rounds, output)
             _take_newton_steps(job, output, len(tree.leaves))
             tree.leaves[...] = job.steps[: len(tree.leaves)]

@@ -1,9 +1,42 @@
 """Choosing rows to hold out."""
 
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 
-from hgb.runtime.random import uniforms
-from hgb.training.problem import Problem
+from hgb.data import copies
+from hgb.runtime.random import uniforms, uniforms_at
+
+if TYPE_CHECKING:
+    from hgb.training.problem import Problem
+
+
+def row_draws(seed: int, stream: int, rows: int, first_row: int, kin: np.ndarray | None) -> np.ndarray:
+    """A number in [0, 1) for each of some consecutive rows, which kin share."""
+    return uniforms(seed, stream, rows, first_row) if kin is None else uniforms_at(seed, stream, kin)
+
+
+@dataclass(frozen=True)
+class HashedShare:
+    """Holds out the rows whose draws lie in an interval. A table this large needs no strata to be cut fairly."""
+
+    seed: int
+    low: float
+    high: float
+    classes: int  # or 0
+    kept: tuple[int, ...] = ()  # classes that would otherwise have no training row
+
+    def marks(self, rows: int, first_row: int, kin: np.ndarray | None, y: np.ndarray) -> np.ndarray:
+        draws = row_draws(self.seed, 0, rows, first_row, kin)
+        training = (draws < self.low) | (draws >= self.high)
+        return training | np.isin(y, self.kept) if self.kept else training
+
+    def count(self, y: np.ndarray, training: Any) -> np.ndarray:
+        """The training rows of each class, or of the only stratum."""
+        if not self.classes:
+            return np.array([np.count_nonzero(training)])
+        return np.bincount(y.astype(np.int64), training, self.classes)
 
 
 def positions(rows: int, seed: int, strata: np.ndarray | None = None, group: np.ndarray | None = None) -> np.ndarray:
@@ -23,19 +56,36 @@ def positions(rows: int, seed: int, strata: np.ndarray | None = None, group: np.
     return draws
 
 
-def strata_of(problem: Problem) -> np.ndarray | None:
+def strata_of(problem: "Problem") -> np.ndarray | None:
     """Each row's class, or in survival whether it had its event."""
-    y = problem.train.labels.y
+    y = problem.train.labels.take(slice(None)).y
     if problem.loss.kind(problem.outputs) == "survival":
         return y[:, 1].astype(np.int64)
     return None if problem.classes is None else y.astype(np.int64)
 
 
-def training_masks(problem: Problem, seed: int, share: float, folds: int) -> list[np.ndarray]:
+def _hashed_masks(problem: "Problem", seed: int, share: float, folds: int) -> list[Any]:
+    masks = []
+    for fold in range(folds):
+        rule = HashedShare(
+            seed, fold * share, (fold + 1) * share, 0 if problem.classes is None else len(problem.classes)
+        )
+        counts = problem.count_training(rule)
+        if rule.classes and not counts.all():
+            rule = replace(rule, kept=tuple(np.flatnonzero(counts == 0).tolist()))
+            counts = problem.count_training(rule)
+        if 0 < counts.sum() < problem.bins.rows:
+            masks.append(problem.training_of(rule))
+    return masks
+
+
+def training_masks(problem: "Problem", seed: int, share: float, folds: int) -> list[Any]:
     """Up to `folds` masks that each hold out a different `share` of the rows. Too few rows give none.
 
     No group straddles a split, and every class stays among the training rows.
     """
+    if problem.bins.rows > copies.SORTED_ROWS and problem.targets.group is None and not problem.loss.couples_rows:
+        return _hashed_masks(problem, seed, share, folds)
     strata, kin = strata_of(problem), problem.kin
     places, masks = positions(problem.bins.rows, seed, strata, kin), []
     for fold in range(folds):

@@ -1,18 +1,20 @@
 """The arguments of `fit` and `predict`, turned into tables."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
-from hgb.data.dataset import Dataset, read_options
+from hgb.data.arrays import is_dask
+from hgb.data.dataset import DATA_PARAMETERS, Dataset, Labelled, read_rows
 from hgb.data.options import ReadOptions
-from hgb.data.sources import read_feature_blocks, read_features, read_training
+from hgb.data.sources import read_feature_blocks, read_features
 from hgb.data.table import Column, Schema, Table
 from hgb.data.targets import Targets, read_offset
 from hgb.errors import InputError
+from hgb.model import store
 from hgb.model.model import Model
-from hgb.params import READ_OPTIONS
 from hgb.training.problem import check_offset
 
 _EVAL_KEYS = ("data", "y", "sample_weight", "group", "offset")
@@ -21,7 +23,7 @@ _EVAL_KEYS = ("data", "y", "sample_weight", "group", "offset")
 def as_dataset(data: Any, params: dict[str, Any], schema: Schema | None, **roles: Any) -> Dataset:
     """`schema` is that of a model that the fit continues."""
     if not isinstance(data, Dataset):
-        own = {name: params[name] for name in ("max_bins", "n_jobs", *READ_OPTIONS) if name in params}
+        own = {name: params[name] for name in DATA_PARAMETERS if name in params}
         return Dataset(data, **roles, **own, _schema=schema)
     for name, value in roles.items():
         if value is not None:
@@ -31,21 +33,28 @@ def as_dataset(data: Any, params: dict[str, Any], schema: Schema | None, **roles
     return data
 
 
-def read_eval_sets(eval_set: Any, dataset: Dataset, params: dict[str, Any]) -> list[tuple[Table, Targets]]:
+@contextmanager
+def read_eval_sets(eval_set: Any, dataset: Dataset, params: dict[str, Any]) -> Iterator[list[Labelled]]:
     items = [] if eval_set is None else eval_set if isinstance(eval_set, list) else [eval_set]
-    sets = []
-    for index, item in enumerate(items):
-        try:
-            sets.append(read_labelled(item, dataset.schema, dataset.targets, read_options(params)))
-        except InputError as error:
-            raise InputError(f"eval_set{f' {index}' * (len(items) > 1)}: {error}") from None
-    return sets
+    if len(items) in (2, 3) and getattr(items[1], "ndim", None) == 1:
+        raise InputError("eval_set is a list of sets, so one set must be a tuple: pass (X, y), not [X, y].")
+    with ExitStack() as stack:
+        sets = []
+        for index, item in enumerate(items):
+            try:
+                sets.append(
+                    item if isinstance(item, Dataset) else _read_labelled(item, dataset.schema, dataset.roles, params)
+                )
+                sets[-1].table_for(dataset.schema)
+            except InputError as error:
+                raise InputError(f"eval_set{f' {index}' * (len(items) > 1)}: {error}") from None
+            if sets[-1] is not item:
+                stack.callback(sets[-1].close)
+        yield sets
 
 
-def read_labelled(item: Any, schema: Schema, like: Targets, options: ReadOptions) -> tuple[Table, Targets]:
-    """A Dataset, `(X, y)`, `(X, y, weight)`, a dict, or data with the columns that `like` was read from."""
-    if isinstance(item, Dataset):
-        return item.table_for(schema), item.all_targets
+def _read_labelled(item: Any, schema: Schema, like: Targets, params: dict[str, Any]) -> Labelled:
+    """`(X, y)`, `(X, y, weight)`, a dict, or data with the columns that `like` was read from."""
     if isinstance(item, tuple):
         if len(item) not in (2, 3):
             raise InputError("a tuple must be (X, y) or (X, y, sample_weight).")
@@ -56,14 +65,35 @@ def read_labelled(item: Any, schema: Schema, like: Targets, options: ReadOptions
         if like.names is None:
             raise InputError("training had no target column to look for. Pass (X, y).")
         roles |= {"target": like.names, "sample_weight": like.weight_name, "group": like.group_name}
-    return read_training(**(roles | given), options=options, schema=schema)
+    return Labelled(read_rows(**(roles | given), params=params, schema=schema))
+
+
+def cluster_scores(model: Model, frame: Any, offset: Any, options: ReadOptions, rounds: int | None) -> np.ndarray:
+    """Each partition of a Dask frame is scored where it is, on one thread."""
+    import dask
+
+    from hgb.data.paged.cluster import partitions_with
+
+    content, beside = dask.delayed(store.to_bytes(model)), {"offset": offset} if is_dask(offset) else {}
+    score = dask.delayed(_partition_scores)
+    parts = [
+        score(content, part, None if beside else offset, options, rounds) for part in partitions_with(frame, beside)
+    ]
+    return np.concatenate(dask.compute(*parts))
+
+
+def _partition_scores(content: bytes, part: Any, offset: Any, options: ReadOptions, rounds: int | None) -> np.ndarray:
+    model, (frame, beside) = store.from_bytes(content), part
+    if not len(frame):
+        return np.zeros((0, len(model.base_score)))
+    return model.scores(*read_for_model(model, frame, beside.get("offset", offset), options), rounds, 1)
 
 
 def read_for_model(model: Model, data: Any, offset: Any, options: ReadOptions) -> tuple[Table, np.ndarray | None]:
     """All the rows to predict, and their offset."""
     if offset is None and not model.offset and not isinstance(data, Dataset):
         return read_features(data, model.schema, options=options)[0], None
-    return next(_blocks(model, data, offset, options, (), whole=True))[:2]
+    return next(_blocks(model, data, offset, options, (), whole=True, all_at_once=True))[:2]
 
 
 def blocks_for_model(
@@ -74,12 +104,19 @@ def blocks_for_model(
 
 
 def _blocks(
-    model: Model, data: Any, offset: Any, options: ReadOptions, keep: Sequence[str], whole: bool
+    model: Model,
+    data: Any,
+    offset: Any,
+    options: ReadOptions,
+    keep: Sequence[str],
+    whole: bool,
+    all_at_once: bool = False,
 ) -> Iterator[tuple[Table, np.ndarray | None, dict[str, Column]]]:
     names: list[str] = []
     blocks: Any
     if isinstance(data, Dataset):
-        blocks, offset = [(data.table_for(model.schema), {})], data.all_targets.offset if offset is None else offset
+        blocks = [(data.table_for(model.schema), {})]
+        offset = data.all_targets.offset if offset is None and data.roles.offset is not None else offset
     else:
         if isinstance(offset, str) or (offset is None and not isinstance(model.offset, bool)):
             named: Any = offset or model.offset
@@ -96,8 +133,12 @@ def _blocks(
     for table, kept in blocks:
         given = [kept[name] for name in names] or offset
         values = None if given is None else read_offset(given, table.rows, options.decimal)
+        values = model.loss.spread_offset(values)
         check_offset(values, bool(model.offset), len(model.base_score), "the data to predict")
-        yield table, values, kept
+        first = 0
+        for piece in [table] if all_at_once else table.pieces():
+            yield piece, None if values is None else values[first : first + piece.rows], kept
+            first += piece.rows
 
 
 def _naming_offset(names: list[str], read: Any) -> Iterator[Any]:

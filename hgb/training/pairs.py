@@ -11,7 +11,8 @@ from hgb.data.features import Feature, Levels, Number
 from hgb.params import Settings
 from hgb.runtime.team import Team
 from hgb.training.boosting import Boosting
-from hgb.training.derive import MOST_CHANNELS, Deriver
+from hgb.training.derive import Deriver
+from hgb.training.statistics import MOST_CHANNELS
 
 _TOP_COLUMNS = 8
 _NUMBER_PAIRS = 12

@@ -15,11 +15,12 @@ from hgb.data.levels import level
 from hgb.data.table import Schema, Table
 from hgb.data.targets import Targets
 from hgb.errors import InputError
-from hgb.losses.base import Labels, Loss
+from hgb.losses.base import Labels, Loss, Summable
 from hgb.losses.registry import choose_loss
 from hgb.model.model import Model
 from hgb.model.trees import Trees
 from hgb.runtime.team import Team
+from hgb.training.holdout import HashedShare, row_draws
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,7 @@ class Problem:
         weight = self.targets.weight
         if weight is None or (weight == 1).all() or (weight != np.rint(weight)).any():
             return None
-        # The count shares 63 bits with the hessian.
-        return np.minimum(weight, max(2**28 // len(weight), 20)).astype(np.int32)
+        return repeats_of(weight, len(weight))
 
     @cached_property
     def count(self) -> int:
@@ -72,6 +72,16 @@ class Problem:
             )
         return self.memo["kin"]
 
+    def sample(self, seed: int, stream: int, share: float) -> np.ndarray:
+        """The numbers of about this share of the rows, each with its kin."""
+        return np.flatnonzero(row_draws(seed, stream, self.bins.rows, 0, self.kin) < share)
+
+    def training_of(self, rule: HashedShare) -> Any:
+        return rule.marks(self.bins.rows, 0, self.kin, self.train.labels.y)
+
+    def count_training(self, rule: HashedShare) -> np.ndarray:
+        return rule.count(self.train.labels.y, self.training_of(rule))
+
     def subset(self, rows: np.ndarray, team: Team) -> "Problem":
         train = Rows(self.train.name, self.train.table.take(rows), self.train.labels.take(rows))
         bins, kin = bin_table(self.features, train.table, team), self.kin
@@ -83,17 +93,34 @@ class Problem:
         return Model(self.schema, features, trees, base_score, self.loss, self.classes, self.targets.names, offset)
 
 
+def repeats_of(weight: np.ndarray, rows: int) -> np.ndarray:
+    """The count shares 63 bits with the hessian."""
+    return np.minimum(weight, max(2**28 // rows, 20)).astype(np.int32)
+
+
+def settle_loss(
+    targets: Targets, schema: Schema, params: dict[str, Any], earlier: Model | None
+) -> tuple[Loss, np.ndarray | None]:
+    """The loss and the classes."""
+    if earlier and params.get("objective", "auto") == "auto":
+        params = {**earlier.loss.to_json(), **params, "objective": earlier.loss.name}
+    loss = choose_loss(params, targets)
+    if earlier:
+        _check_resumable(earlier, loss, targets, schema)
+    return loss, earlier.classes if earlier else loss.find_classes(targets)
+
+
+def check_eval_set(index: int, own: Targets, targets: Targets) -> None:
+    if own.y.shape[1:] != targets.y.shape[1:]:
+        raise InputError(f"eval_set {index} does not have as many target columns as the training data.")
+
+
 def pose(
     dataset: Dataset, params: dict[str, Any], evals: Sequence[tuple[Table, Targets]], earlier: Model | None
 ) -> Problem:
     """`params` holds only what the user set."""
     targets = dataset.targets
-    if earlier and params.get("objective", "auto") == "auto":
-        params = {**earlier.loss.to_json(), **params, "objective": earlier.loss.name}
-    loss = choose_loss(params, targets)
-    classes = earlier.classes if earlier else loss.find_classes(targets)
-    if earlier:
-        _check_resumable(earlier, loss, targets, dataset.schema)
+    loss, classes = settle_loss(targets, dataset.schema, params, earlier)
     labels = loss.encode(targets, classes)
     outputs = loss.outputs(labels, classes)
     if earlier and outputs != len(earlier.base_score):
@@ -102,16 +129,11 @@ def pose(
 
     def rows(name: str, table: Table, labels: Labels) -> Rows:
         check_offset(labels.offset, targets.offset is not None, outputs, name)
-        if factors is not None:
-            labels = replace(
-                labels, weight=factors[labels.y.astype(np.int64)] * (1 if labels.weight is None else labels.weight)
-            )
-        return Rows(name, table, labels)
+        return Rows(name, table, labels if factors is None else labels.weighted_by_class(factors))
 
     watched = []
     for index, (table, own) in enumerate(without_weightless(*pair) for pair in evals):
-        if own.y.shape[1:] != targets.y.shape[1:]:
-            raise InputError(f"eval_set {index} does not have as many target columns as the training data.")
+        check_eval_set(index, own, targets)
         watched.append(rows(f"eval_{index}", table, loss.encode(own, classes)))
     train = rows("training", dataset.training_table, labels)
     return Problem(train, dataset.features, dataset.bins, loss, classes, outputs, targets, watched, earlier)
@@ -133,12 +155,12 @@ def _check_resumable(earlier: Model, loss: Loss, targets: Targets, schema: Schem
         raise InputError("The data must have the same feature columns as init_model, in the same order.")
 
 
-def _class_factors(class_weight: Any, labels: Labels, classes: np.ndarray | None) -> np.ndarray | None:
+def _class_factors(class_weight: Any, labels: Summable, classes: np.ndarray | None) -> np.ndarray | None:
     if class_weight is None:
         return None
     if classes is None:
         raise InputError("class_weight cannot take effect: the target has no classes. Use sample_weight.")
-    totals = np.bincount(labels.y.astype(np.int64), labels.weight, len(classes))
+    totals = labels.class_totals(len(classes))
     if isinstance(class_weight, str):
         return totals.sum() / len(classes) / np.where(totals > 0, totals, 1)
     numbers, factors = {level(label): number for number, label in enumerate(classes.tolist())}, np.ones(len(classes))

@@ -52,14 +52,26 @@ class Grower(Struct):
     requests: Ints2  # (node to fill, sibling whose slot holds their parent's histogram or -1)
     request_count: int
 
-    def __init__(self, layout: Layout, rules: Rules, shape: Shape, total_count: int, threads: int) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        rules: Rules,
+        shape: Shape,
+        total_count: int,
+        threads: int,
+        tried: int = 1,
+        pool_bytes: int | None = None,
+    ) -> None:
+        """With `tried` above 1 it has room for that many times the leaves, for a `Lookahead`."""
         leaves, channels = shape.max_leaves, 2 * layout.planes
-        nodes = 2 * leaves - 1
+        self.max_leaves = leaves
         # With no limit on leaves in sight, every order gives the same tree, and deep-first needs the fewest slots.
         unlimited = leaves >= min(1 << min(rules.max_depth, 62), total_count // rules.min_samples_leaf)
-        slots = (
-            min(leaves // 2, rules.max_depth if unlimited else leaves, POOL_BYTES // (8 * int(layout.starts[-1]))) + 2
-        )
+        affordable = min(POOL_BYTES, POOL_BYTES if pool_bytes is None else pool_bytes) // (8 * int(layout.starts[-1]))
+        slots = min(leaves // 2, rules.max_depth if unlimited else leaves, affordable) + 2
+        if tried > 1:
+            slots, leaves = min(leaves, affordable) + 4, leaves if unlimited else min(tried * leaves, 1 << 16)
+        nodes = 2 * leaves - 1
         scales = Scales(factors=np.ones(channels), units=np.ones(channels), count_bits=total_count.bit_length())
         search = Search(layout, nodes, slots, threads, rules=rules, scales=scales)
         directions = np.zeros(layout.slots) if shape.directions is None else shape.directions

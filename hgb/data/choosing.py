@@ -1,0 +1,91 @@
+"""Which features a column gives, decided from summaries that rows in memory and rows in pages can both provide."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hgb.data import quantiles
+from hgb.data.arrays import is_sparse
+from hgb.data.features import CALENDAR_PARTS, Calendar, Feature, LargeInteger, Levels, Number
+from hgb.data.table import Categories, Column, Numbers, Table, take
+from hgb.runtime.sums import on_grid, total
+from hgb.runtime.team import Team
+
+LevelTotals = Callable[[], tuple[list[str], np.ndarray]]
+Tally = Callable[[bool], tuple[Numbers, np.ndarray]]  # of every row, or else of the sample
+
+_UNCUT = np.zeros(0)
+_DAYS_FOR_PART = {"time": 0, "hour": 2, "weekday": 14, "day of month": 62, "day of year": 400}  # else it never repeats
+
+
+def uncut_features(table: Table, weight: np.ndarray | None, max_bins: int) -> Iterator[Feature]:
+    matrix = table.matrix
+    if matrix is not None and not _has_large_integers(matrix.data if is_sparse(matrix) else matrix):
+        yield from (Number(index, _UNCUT) for index in range(len(table.schema.columns)))
+        return
+    exact = None if weight is None else on_grid(weight, total(weight))
+
+    def level_totals(column: Categories) -> tuple[list[str], np.ndarray]:
+        return column.levels, np.bincount(column.codes + 1, exact, len(column.levels) + 1)[1:]
+
+    def tally(column: Numbers, everywhere: bool) -> tuple[Numbers, np.ndarray]:
+        rows, weights = (slice(None), exact) if everywhere else quantiles.sample(table.rows, weight)
+        return quantiles.tally(take(column, rows), weights)
+
+    for index in range(len(table.schema.columns)):
+        column: Any = table.column(index)
+        yield from uncut_feature(
+            index, column, table.rows, max_bins, partial(level_totals, column), partial(tally, column)
+        )
+
+
+def uncut_feature(
+    index: int, column: Column, rows: int, max_bins: int, level_totals: LevelTotals, tally: Tally
+) -> Iterator[Feature]:
+    """Of `column`, only its type and its least and greatest values matter."""
+    if isinstance(column, Numbers):
+        large = _has_large_integers(column.values)
+        yield _large_integer(index, tally, rows, max_bins) if large else Number(index, _UNCUT)
+    elif isinstance(column, Categories):
+        yield Levels(index, _commonest_levels(*level_totals(), max_bins - 1))
+    else:
+        times = column.values[~np.isnat(column.values)]
+        days = (times.max() - times.min()) / np.timedelta64(1, "D") if len(times) else 0
+        yield from (Calendar(index, part, _UNCUT) for part in CALENDAR_PARTS if days >= _DAYS_FOR_PART[part])
+
+
+def with_edges(features: list[Any], edges: Iterable[np.ndarray]) -> list[Feature]:
+    """`edges` are those of the features that are cut as floats, in order."""
+    found = iter(edges)
+
+    def cut(feature: Any) -> Feature:
+        return Number(feature.column, next(found)) if type(feature) is Number else replace(feature, edges=next(found))
+
+    return [feature if feature.float_edges is None else cut(feature) for feature in features]
+
+
+def _has_large_integers(values: np.ndarray) -> bool:
+    wide = values.dtype.kind in "iu" and values.itemsize == 8 and values.size > 0
+    return wide and max(int(values.max()), -int(values.min())) > 2**52
+
+
+def _large_integer(index: int, tally: Tally, rows: int, max_bins: int) -> LargeInteger:
+    """Cut the ranks, which are exact as floats."""
+    found, weights = tally(False)
+    if rows > quantiles.SAMPLE_ROWS and len(weights) <= max_bins:
+        found, weights = tally(True)
+    distinct = found.values.astype(np.dtype(found.values.dtype.kind + "8"))
+    ranks = quantiles.cut_columns([Numbers(np.arange(len(distinct)))], weights, max_bins, Team(1))[0][0].astype(
+        np.int64
+    )
+    low, high = distinct[ranks], distinct[ranks + 1]
+    return LargeInteger(index, (low >> 1) + (high >> 1) + (low & high & 1))
+
+
+def _commonest_levels(levels: list[str], totals: np.ndarray, limit: int) -> list[str]:
+    """The levels that get a bin each. Those that tie at the limit all go without, so that names do not matter."""
+    floor = np.partition(totals, -limit - 1)[-limit - 1] if len(totals) > limit else 0
+    return [levels[code] for code in np.flatnonzero(totals > floor)]

@@ -1,0 +1,298 @@
+"""From blocks of raw columns to typed pages, without holding the table.
+
+Text is parsed once. Blocks wait on the shelf until every row has had its say in the columns' kinds.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hgb.data.convert import convert, convert_all, join_text, needs_spelling
+from hgb.data.levels import categories, with_levels
+from hgb.data.options import ReadOptions
+from hgb.data.paged.packing import Packed, pack, unpack
+from hgb.data.paged.shelf import Kept, view
+from hgb.data.paged.store import Allowance, Here, Page, Spread, Store, in_order
+from hgb.data.paged.table import Paged, keep_targets
+from hgb.data.raw import BadValue, Block, Raw, Text, rows_of
+from hgb.data.reading import Survey, adapt, bad_value, stays_text
+from hgb.data.sources import Plan
+from hgb.data.table import Categories, ColumnSpec, Schema, Vocabulary
+from hgb.data.targets import (
+    RefusedRows,
+    Targets,
+    Values,
+    build_targets,
+    given_values,
+    group_numbers,
+    relative_sum,
+    scaled_weights,
+)
+from hgb.errors import InputError
+from hgb.runtime.progress import Bar
+from hgb.runtime.sums import rounded
+
+
+class Part(NamedTuple):
+    """A column of a block. `like` has its type and no rows."""
+
+    like: Raw
+    load: Callable[[], Raw]
+
+
+@dataclass
+class Intake:
+    """A store's state while it is filled."""
+
+    page_rows: int
+    parts: dict[int, dict[str, dict[int, Part]]] = field(default_factory=dict)  # by page, column and block
+    given: dict[int, dict[str, list[Any]]] = field(default_factory=dict)  # by page: roles that are not columns
+    pages: dict[int, Page] = field(default_factory=dict)  # by block
+
+
+def _thaw(kept: Kept) -> Raw:
+    kind, values = pickle.loads(view(kept).data)  # from this process's own unnamed file
+    return kind(*(unpack(value) if isinstance(value, Packed) else value for value in values))
+
+
+def _freeze(store: Store, raw: Any) -> Callable[[], Any]:
+    if not store.spills:
+        return lambda: raw
+    values = [getattr(raw, item.name) for item in fields(raw)]
+    packed = [pack(value) if isinstance(value, np.ndarray) else value for value in values]
+    return partial(_thaw, store.shelf.put(np.frombuffer(pickle.dumps((type(raw), packed), 5), np.uint8), cold=True))
+
+
+def add_block(store: Store, block: Block, start: int, given: Mapping[str, list[Any]] | None = None) -> None:
+    """Adding more columns of a block that was added before replaces those that it had."""
+    intake: Intake = store.state
+    pieces = -(-block.rows // intake.page_rows)
+    for piece in range(pieces):
+        first, stop = piece * block.rows // pieces, (piece + 1) * block.rows // pieces
+        if start + first not in intake.pages:
+            last = store.pages[-1] if store.pages and not given else None
+            if (
+                not last
+                or last.start + last.all_rows != start + first
+                or last.all_rows + stop - first > intake.page_rows
+            ):
+                store.pages.append(last := Page(store.shelf, start + first, 0))
+            last.all_rows += stop - first
+            intake.pages[start + first] = last
+        page, rows = intake.pages[start + first], slice(first, stop)
+        for name, raw in block.columns.items():
+            like = Text(np.zeros(0, np.int32), [], raw.origin) if isinstance(raw, Text) else rows_of(raw, np.arange(0))
+            part = Part(like, _freeze(store, raw if pieces == 1 else rows_of(raw, rows)))
+            intake.parts.setdefault(page.start, {}).setdefault(name, {})[start + first] = part
+        intake.given[page.start] = {role: [rows_of(raw, rows) for raw in own] for role, own in (given or {}).items()}
+
+
+def begin(store: Store, page_rows: int) -> None:
+    store.state = Intake(page_rows)
+
+
+def _stale(store: Store, specs: Mapping[str, ColumnSpec]) -> list[str]:
+    pages = store.state.parts.values()
+    return [
+        n for n, spec in specs.items() if any(needs_spelling(p.like, spec) for own in pages for p in own[n].values())
+    ]
+
+
+def read_files(plan: Plan, options: ReadOptions, allowance: Allowance, page_rows: int, verbose: int | None) -> Paged:
+    spread = Spread(Here(), allowance)
+    try:
+        survey = Survey(plan.source, [*plan.features, *plan.taken], plan.kinds, skip_blank=bool(plan.taken))
+        spread.call(begin, page_rows)
+        _add_blocks(spread, survey.blocks(), verbose)
+        specs = survey.specs(options) | adapt(plan.known, survey.evidence, options)
+        if stale := spread.call(_stale, specs)[0]:
+            again = plan.source.blocks(dict.fromkeys(stale, "text"), survey.skip_blank)
+            if _add_blocks(spread, again, verbose) != survey.rows:
+                raise InputError(f"{plan.source.label} changed while it was being read.")
+        return finish(spread, plan, specs, survey.rows)
+    except BaseException:
+        spread.close()
+        raise
+
+
+def _add_blocks(spread: Spread, blocks: Iterable[Block], verbose: int | None) -> int:
+    rows = 0
+    with Bar("Reading rows", None, verbose) as bar:
+        for block in blocks:
+            spread.call(add_block, block, rows)
+            rows += block.rows
+            bar.update(rows)
+    return rows
+
+
+def finish(spread: Spread, plan: Plan, specs: dict[str, ColumnSpec], rows: int) -> Paged:
+    """Type the columns and check the targets of pages that hold all the blocks."""
+    if not rows:
+        raise InputError(f"There are 0 rows in {plan.source.label}.")
+    if set(plan.features) & set(plan.labels):
+        raise InputError("The target is also one of the model's features.")
+    names = plan.schema.names if plan.schema else plan.features
+    outcomes = spread.call(
+        _type_columns, {own: specs[name] for own, name in zip(names, plan.features, strict=True)}, plan.features
+    )
+    for name, *found in zip(plan.features, *outcomes, strict=True):
+        if faults := [bad for bad in found if isinstance(bad, BadValue)]:
+            raise bad_value(plan.source, name, min(faults, key=lambda bad: bad.row))
+        if specs[name].kind == "category" and not plan.schema:
+            specs[name] = with_levels(specs[name], found[0] if len(found) == 1 else sorted(set().union(*found)))
+    named = _add_targets(spread, plan, specs, rows)
+    spread.call(lambda store: setattr(store, "state", None))
+    paged = Paged.numbered(spread, plan.schema or Schema(tuple(specs[name] for name in names), True), named)
+    if not plan.schema and paged.like.y.dtype.kind in "Ob":
+        require_two_classes(paged)
+    return paged
+
+
+def require_two_classes(paged: Paged) -> None:
+    if paged.like.y.shape == (1,):
+        Targets(np.broadcast_to(paged.like.y, paged.rows)).require_two_classes()
+
+
+def _joined(parts: list[Part], spec: ColumnSpec) -> Any:
+    return convert_all([part.load() for part in parts], spec)
+
+
+def _type_columns(store: Store, specs: dict[str, ColumnSpec], sources: list[str]) -> list[Any]:
+    """For each column its levels, or None, or its first `BadValue`."""
+
+    def one(pair: tuple[str, str], _: int) -> Any:
+        (name, source), spec = pair, specs[pair[0]]
+        pages = [(page, list(store.state.parts[page.start][source].values())) for page in store.pages]
+        try:
+            if spec.kind == "category":
+                return _type_levels(store, name, spec, pages)
+            for page, parts in pages:
+                page.columns[name] = partial(_joined, parts, spec)
+                if any(needs_spelling(part.like, spec) or isinstance(part.like, Text) for part in parts):
+                    page.columns[name] = _freeze(store, _from_row(page.start, page.columns[name]))
+        except BadValue as bad:
+            return bad
+        return None
+
+    return store.share(one, list(zip(specs, sources, strict=True)))
+
+
+def _from_row(start: int, make: Callable[[], Any]) -> Any:
+    try:
+        return make()
+    except BadValue as bad:
+        raise BadValue(start + bad.row, bad.problem) from None
+
+
+def _levelled(load: Callable[[], Text], levels: Categories) -> Categories:
+    """A page's column, from codes for the values as written. `levels` has an entry for each of these values."""
+    return Categories(levels.codes.take(load().codes), levels.levels)
+
+
+def _type_levels(store: Store, name: str, spec: ColumnSpec, pages: list[tuple[Page, list[Part]]]) -> list[str]:
+    """Values are numbered as they first appear, and spelled as levels only once."""
+    known: list[Text] = []
+    waiting: list[tuple[Page, Text]] = []
+    numbered, used = [], np.zeros(0, bool)
+    for at, (page, parts) in enumerate(pages):
+        waiting.append((page, _from_row(page.start, partial(_as_text, parts, spec))))
+        # Each merge hashes the known values again, so it waits for as many rows.
+        if at == len(pages) - 1 or sum(len(text.codes) for _, text in waiting) >= len(used):
+            merged = join_text([*known, *(text for _, text in waiting)])
+            used = np.append(used, np.zeros(len(merged.values) - len(used), bool)) | (merged.counts() > 0)
+            ends = np.cumsum([len(text.codes) for _, text in waiting[:-1]], dtype=np.int64)
+            for (own, _), codes in zip(waiting, np.split(merged.codes, ends), strict=True):
+                numbered.append((own, _freeze(store, Text(codes, [], "category"))))
+            known, waiting = [replace(merged, codes=merged.codes[:0])], []
+    if not known:
+        return []
+    values = replace(known[0], codes=np.where(used, np.arange(len(used), dtype=np.int32), -1))
+    found: Any = convert(values, spec) if used.any() else categories(values)
+    levels = Categories(np.append(found.codes, np.int32(-1)), Vocabulary(found.levels))
+    for page, load in numbered:
+        page.columns[name] = partial(_levelled, load, levels)
+    return levels.levels
+
+
+def _as_text(parts: list[Part], spec: ColumnSpec) -> Text:
+    """With each value once, so that merging more values in cannot change their numbers."""
+    raws: list[Any] = [part.load() for part in parts]
+    if not all(isinstance(raw, Text) for raw in raws):
+        column: Any = convert_all(raws, spec)
+        return Text(column.codes, list(column.levels), "category")
+    return join_text([*raws, replace(raws[0], codes=raws[0].codes[:0], values=raws[0].values[:0])])
+
+
+def _add_targets(spread: Spread, plan: Plan, specs: dict[str, ColumnSpec], rows: int) -> Targets:
+    arrays = {role: value for role, value in plan.given.items() if value is not None and role not in plan.roles}
+    given = {role: given_values(value, role, rows).columns for role, value in arrays.items()}
+    wanted = {name: specs[name] for name in plan.taken}
+    outcomes = in_order(spread.call(_check_targets, plan.roles, wanted, plan.labels, given))
+    if faults := [outcome for outcome in outcomes if not isinstance(outcome[0], Targets)]:
+        raise _fault(plan, faults, rows)
+    named: Targets = outcomes[0][0]
+    if named.weight is not None:
+        _scale_weights(spread, rows, named.weight_name)
+    if outcomes[0][1] is not None:
+        groups = group_numbers([own for _, own in outcomes])
+        spread.map(lambda page: page.__setitem__("group", groups[page.start :][: page.all_rows]), every=True)
+    return named
+
+
+def _check_targets(
+    store: Store, roles: dict[str, list[str]], specs: dict[str, ColumnSpec], labels: list[str], given: dict[str, Any]
+) -> list[tuple[int, tuple[Any, Any]]]:
+    """For each page, its targets without rows and its groups; or what is wrong, and where."""
+
+    def one(page: Page, _: int) -> tuple[int, tuple[Any, Any]]:
+        columns, span = {}, slice(page.start, page.start + page.all_rows)
+        for name, spec in specs.items():
+            raws = [part.load() for part in store.state.parts[page.start][name].values()]
+            try:
+                columns[name] = (
+                    join_text(raws) if name in labels and stays_text(raws, spec) else convert_all(raws, spec)
+                )
+            except BadValue as bad:
+                return page.start, (bad, (name, page.start))
+        found = {role: [rows_of(raw, span) for raw in own] for role, own in given.items()}
+        found |= store.state.given[page.start] | {role: [columns[n] for n in names] for role, names in roles.items()}
+        values = {
+            role: Values(role, own, roles.get(role), lambda row: f"row {page.start + row}")
+            for role, own in found.items()
+        }
+        try:
+            y = values.get("target") or values["y"]
+            targets = build_targets(y, values.get("sample_weight"), values.get("group"), values.get("offset"), False)
+        except RefusedRows as refused:
+            return page.start, (refused, page.start)
+        keep_targets(page, replace(targets, group=None), cold=store.spills)
+        return page.start, (targets.take(np.arange(0)), found["group"][0] if "group" in found else None)
+
+    return store.share(one, store.pages)
+
+
+def _fault(plan: Plan, faults: list[tuple[Any, Any]], rows: int) -> InputError:
+    first, place = faults[0]
+    if isinstance(first, BadValue):
+        return bad_value(plan.source, place[0], first, place[1])
+    alike = [fault for fault, _ in faults if isinstance(fault, RefusedRows) and fault.args[0] == first.args[0]]
+    row = place + first.args[3]
+    return RefusedRows(first.args[0], sum(fault.args[1] for fault in alike), rows, row, plan.source.where(row))
+
+
+def _scale_weights(spread: Spread, rows: int, name: str | None) -> None:
+    largest = max(spread.map(lambda page: page["weight"].max(), every=True))
+    if not largest:
+        title = Values("sample_weight", [], [name] if name else None, str).title
+        raise RefusedRows(f"{title} is zero", rows, rows, 0, "row 0")
+    summed, count = rounded(sum(spread.map(lambda page: relative_sum(page["weight"], largest), every=True)))
+
+    def scale(page: Page) -> None:
+        page["weight"] = scaled_weights(page["weight"].copy(), largest, summed / count)
+
+    if largest * (summed / count) < 1:
+        spread.map(scale, every=True)

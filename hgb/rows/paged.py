@@ -1,0 +1,117 @@
+"""Grows trees on rows in pages, here or on a cluster: the same trees as `MemoryRows`, from sums over the stores."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hgb.data.paged.store import Spread, Store
+from hgb.model.trees import Tree
+from hgb.rows import sample
+from hgb.rows.memory import not_finite
+from hgb.rows.sample import Sample
+from hgb.rows.sweeps import Plan
+from hgb.runtime.kernel import task
+from hgb.runtime.random import derive
+from hgb.runtime.struct import Floats, Struct
+from hgb.tree.ahead import Lookahead
+from hgb.tree.grower import plant
+from hgb.tree.histogram import Scales, choose_scales, factor_for
+from hgb.tree.leaves import Leaves, settle
+
+
+def ask(store: Store, method: str, *arguments: Any) -> Any:
+    return getattr(store.state, method)(*arguments)
+
+
+class PagedRows(Struct):
+    scales: Scales
+    totals: Floats
+    peaks: Floats
+    leaf_totals: Floats
+    leaf_factors: Floats
+    may_pack: bool
+
+    def __init__(self, spread: Spread, plan: Plan, leaves: Leaves, ahead: Lookahead, may_pack: bool) -> None:
+        super().__init__(scales=leaves.grower.search.scales, may_pack=may_pack, leaf_factors=np.zeros(2 * plan.width))
+        self._spread, self._plan, self._leaves, self._ahead = spread, plan, leaves, ahead
+        self._pending: tuple[np.ndarray, int] | None = None  # values that the next sweep is to add to the scores
+        self._final_leaves, self._applied, self._new_round = np.zeros(0, np.int64), 0, False
+        self.check: Callable[[], None] = lambda: None  # called between sweeps; it may raise to give the tree up
+
+    def _ask(self, method: str, *arguments: Any) -> list[Any]:
+        self.check()
+        return self._spread.call(ask, method, *arguments)
+
+    def new_round(self) -> None:
+        """The next tree's first sweep writes the gradients."""
+        self._new_round = True
+
+    def add_later(self, tree: Tree) -> None:
+        """Add the tree that was just grown to the scores, as part of the next sweep."""
+        self._pending = tree.leaves[self._final_leaves], tree.output
+
+    def take_pending(self) -> tuple[np.ndarray, int] | None:
+        pending, self._pending = self._pending, None
+        return pending
+
+    def grow(self, seed: int, round_: int, output: int = 0, mix: Any = None) -> Tree:
+        grower, seed = self._leaves.grower, _derive(self, seed, round_ << 24 | output)
+        count = self._weigh(_derive(self, seed, 4), output, mix)
+        if count < 0:
+            raise not_finite(round_)
+        plant(grower, seed)  # for the tree's features; the root's sums come with its histogram
+        roots = self._ask("fill_root", self.scales.factors, bool(self.scales.packed), grower.columns.in_tree)
+        grower.search.sums[0], self._applied = sum(sums for sums, _ in roots), 0
+        grower.search.sums[0, 0] += count
+        root = _total([histograms for _, histograms in roots])
+        self._ahead.grow(seed, root, lambda leaves: _total(self._ask("fill", self._news(), leaves)))
+        tried = _total(self._ask("sum_leaves", self._news(), self.leaf_factors))
+        self._final_leaves = self._ahead.cut_back(seed)
+        sums = np.zeros((grower.split_count + 1, tried.shape[1]), np.int64)
+        np.add.at(sums, self._final_leaves, tried)
+        self._leaves.leaf_sums[: len(sums)] = sums / self.leaf_factors
+        settle(self._leaves)
+        return self._leaves.tree(output, round_)
+
+    def _news(self) -> tuple[np.ndarray, np.ndarray, int]:
+        grower = self._leaves.grower
+        first, self._applied = self._applied, grower.split_count
+        return grower.splits[first : self._applied], grower.sets[: grower.set_count], first
+
+    def _weigh(self, seed: int, output: int, mix: Any) -> int:
+        """Draw the sample and choose the scales. Returns the rows drawn, or -1 if a gradient is not finite."""
+        found = self._ask("begin_tree", self.take_pending(), self._new_round, output, mix, seed)
+        self._new_round = False
+        if isinstance(found[0], np.ndarray):
+            found = self._ask("draw", seed, self._threshold(_total(found)))
+        counts, exact, totals, peaks = zip(*(page for pages in found for page in pages), strict=True)
+        self.totals, self.peaks = np.sum(totals, axis=0)[: 2 * self._plan.planes], np.max(peaks, axis=0)
+        self.leaf_totals = np.sum(exact, axis=0)[: len(self.leaf_factors)]
+        if not (np.isfinite(self.totals).all() and np.isfinite(self.leaf_totals).all()):
+            return -1
+        _choose_factors(self, sum(counts))
+        return sum(counts)
+
+    def _threshold(self, probed: np.ndarray) -> tuple[float, float, float]:
+        marks = np.packbits(probed[-1, :, 0] > 0, bitorder="little").view(np.int64)
+        rows = Sample(marks, self.scales, rate=self._plan.rate, gradients=probed[:-1].reshape(len(probed) - 1, -1))
+        rows.probe_step = 1
+        sample.find_threshold(rows)
+        return rows.threshold, rows.hessian_unit, rows.gradient_unit
+
+
+def _total(parts: list[np.ndarray]) -> np.ndarray:
+    return sum(parts[1:], parts[0])
+
+
+@task
+def _derive(_: PagedRows, seed: int, position: int) -> int:
+    return derive(seed, position)
+
+
+@task
+def _choose_factors(rows: PagedRows, count: int, _: int) -> None:
+    for channel in range(len(rows.leaf_factors)):
+        rows.leaf_factors[channel] = factor_for(rows.leaf_totals[channel], 51)
+    choose_scales(rows.scales, rows.totals, rows.peaks, count, rows.may_pack != 0)

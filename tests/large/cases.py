@@ -1,0 +1,84 @@
+"""A table, and the fits that must give the same model wherever its rows are."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hgb
+from hgb.data import copies, quantiles
+from hgb.training import fit
+from tests.reference import mixed_frame
+
+ROWS = 20_000
+
+
+def table(seed=0, rows=ROWS):
+    frame, amount = mixed_frame(seed, rows)
+    rng = np.random.default_rng(seed + 100)
+    shop, late = rng.zipf(1.3, rows) % 400, np.arange(rows) > 0.7 * rows
+    amount = amount + np.sin(shop) / 2
+    return frame.assign(
+        size=frame["size"].round(3),
+        shop=[f"shop {code}" for code in shop],
+        rare=np.where(rng.random(rows) < 0.002, rng.integers(1, 9, rows), 0),
+        price=np.where(late, rng.normal(size=rows).round(2), rng.integers(-2, 3, rows)),
+        **{f"flag {n}": rng.integers(0, 3, rows) for n in range(16)},
+        amount=amount.round(4),
+        sold=np.where(amount + rng.normal(size=rows) > 1.5, "yes", "no"),
+        grade=np.array(list("abcde"))[np.digitize(amount + rng.normal(size=rows), [0, 1, 2, 3])],
+        visits=rng.poisson(np.exp(amount / 2)),
+        share=(rng.random(rows) / 3 * (np.arange(rows) % 7 > 0) * (np.arange(rows) > 0.45 * rows)).round(3),
+        times=rng.integers(0, 4, rows),
+        prior=rng.normal(size=rows).round(2) / 4,
+    )
+
+
+NOT_FEATURES = ["amount", "sold", "grade", "visits", "share", "times", "prior"]
+PLAIN = {"preset": "plain", "n_estimators": 4}
+FITS = {
+    "regression": (PLAIN, {"target": "amount"}),
+    "binary": (PLAIN | {"subsample": 0.5, "colsample_bytree": 0.7, "class_weight": "balanced"}, {"target": "sold"}),
+    "classes": (PLAIN | {"subsample": 0.3, "sampling": "gradient"}, {"target": "grade", "sample_weight": "share"}),
+    "repeats": (PLAIN | {"growth": "depthwise", "max_leaves": 21}, {"target": "sold", "sample_weight": "times"}),
+    "no leaf limit": (PLAIN | {"max_leaves": None, "min_samples_leaf": 150}, {"target": "sold", "offset": "prior"}),
+    "constraints": (
+        PLAIN | {"monotone_constraints": {"size": 1}, "interaction_constraints": [["size", "town"]], "reg_alpha": 2},
+        {"target": ["amount", "visits"]},
+    ),
+    "dropout": (PLAIN | {"n_estimators": 8, "dropout_rate": 0.5, "metric": "auc"}, {"target": "sold"}),
+    "vector leaves": ({"n_estimators": 4, "category_pairs": [["shop", "town"]]}, {"target": "grade"}),
+    "counts": (
+        {"objective": "poisson", "n_estimators": 3, "n_models": 2, "number_pairs": [["size", "*", "price"]]},
+        {"target": "visits", "offset": "prior", "sample_weight": "share"},
+    ),
+    "stopping": ({"n_estimators": 40, "learning_rate": 0.8, "early_stopping_rounds": 2}, {"target": "sold"}),
+}
+
+
+def fitted(data, params, roles, **more):
+    used = {name for value in roles.values() for name in ([value] if isinstance(value, str) else value)}
+    fit_arguments = {name: more.pop(name) for name in ("eval_set", "init_model", "callbacks") if name in more}
+    booster = hgb.Booster(**params | more)
+    return booster.fit(data, **roles, ignore=[name for name in NOT_FEATURES if name not in used], **fit_arguments)
+
+
+def assert_same(model, expected, frame):
+    np.testing.assert_array_equal(model.decision_function(frame), expected.decision_function(frame))
+    pd.testing.assert_frame_equal(model.trees_to_frame(), expected.trees_to_frame(), check_exact=True)
+    assert model.history_ == expected.history_
+
+
+PATCH = pytest.MonkeyPatch()
+
+
+def shrink():
+    """Make a table of `ROWS` count as a large one, in the process that calls it."""
+    PATCH.setattr(quantiles, "SAMPLE_ROWS", 3000)
+    PATCH.setattr(copies, "SORTED_ROWS", 5000)
+    PATCH.setattr(copies, "_JUDGED_ROWS", 4000)
+    PATCH.setattr(fit, "LARGE_ROWS", 5000)
+    PATCH.setattr(fit, "SAMPLE_ROWS", 1500)
+
+
+def restore():
+    PATCH.undo()

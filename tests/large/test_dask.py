@@ -1,0 +1,123 @@
+import os
+import signal
+import time
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import hgb
+from hgb.data.paged.cluster import Cluster
+from hgb.data.table import Numbers
+from tests.large import cases
+from tests.large.cases import FITS, NOT_FEATURES, PLAIN, assert_same, fitted
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "processes": True,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with LocalCluster(**settings, silence_logs=50) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def spread(frame, client):
+    """Partitions of odd lengths, with an empty one."""
+    ends = [0, 1, 3333, 3333, 12_001, 12_500, len(frame)]
+    return dd.from_map(lambda part: part, [frame[a:b] for a, b in zip(ends, ends[1:], strict=False)], meta=frame[:0])  # noqa: RUF007
+
+
+@pytest.mark.parametrize("name", ["binary", "counts", "vector leaves", "stopping"])
+def test_workers_give_the_model_that_memory_gives(name, frame, spread):
+    assert_same(fitted(spread, *FITS[name]), fitted(frame, *FITS[name]), frame)
+
+
+def test_predictions(frame, spread):
+    model = fitted(frame, *FITS["counts"])
+    np.testing.assert_array_equal(model.predict(spread), model.predict(frame))
+    np.testing.assert_array_equal(model.predict(spread, offset=spread["share"]), model.predict(frame, offset="share"))
+
+
+def test_series_and_arrays_beside_the_frame_and_evaluation_sets(frame, spread):
+    def fit(data, held_out):
+        booster, features = hgb.Booster(n_estimators=3, memory_limit="1MB"), data.drop(columns=NOT_FEATURES)
+        eval_set = [(held_out, held_out["sold"]), (frame[:99], frame["sold"][:99])]
+        return booster.fit(features, data["sold"], sample_weight=frame["times"].to_numpy(), eval_set=eval_set)
+
+    assert_same(fit(spread, spread[spread["times"] > 1]), fit(frame, frame[frame["times"] > 1]), frame)
+
+
+def test_the_default_preset_on_a_small_table(frame, client):
+    small, arguments = frame[:400], ({"n_models": 1}, {"target": "sold"})
+    assert_same(fitted(dd.from_pandas(small, 3), *arguments), fitted(small, *arguments), small)
+
+
+def test_a_dataset_on_workers_serves_many_fits_and_is_saved(frame, spread, tmp_path):
+    dataset = hgb.Dataset(spread, target="sold", ignore=[name for name in NOT_FEATURES if name != "sold"])
+    dataset.save(tmp_path / "bins")
+    for data in dataset, dataset, hgb.Dataset.load(tmp_path / "bins"):
+        assert_same(
+            hgb.Booster(n_estimators=2).fit(data), fitted(frame, {"n_estimators": 2}, {"target": "sold"}), frame
+        )
+
+
+def test_faults_are_named_and_workers_are_left_empty(frame, spread, client):
+    with pytest.raises(hgb.InputError, match="objective='absolute_error' needs all the rows"):
+        fitted(spread, PLAIN | {"objective": "absolute_error"}, {"target": "amount"})
+    missing = frame["size"].isna()
+    with pytest.raises(hgb.InputError, match=f"{missing.sum():,} of 20,000 rows; the first is row {missing.argmax()}"):
+        hgb.Booster(**PLAIN).fit(spread, target="size")
+    with pytest.raises(hgb.InputError, match="6 partitions, but `y` has 2"):
+        hgb.Booster(**PLAIN).fit(spread, dd.from_pandas(frame["sold"], 2))
+    deadline = time.monotonic() + 10
+    while any(client.run(lambda dask_worker: len(dask_worker.state.actors)).values()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.fixture
+def large_everywhere(client, as_if_large):
+    client.run(cases.shrink)
+    yield
+    client.run(cases.restore)
+
+
+def test_the_default_preset_on_a_large_table_sends_only_a_sample(frame, spread, large_everywhere, monkeypatch):
+    longest, send = [0], Cluster.send
+
+    def rows_in(value):
+        if isinstance(value, Numbers):
+            return len(value.values)
+        return max(map(rows_in, value), default=0) if isinstance(value, list | tuple) else 0
+
+    monkeypatch.setattr(Cluster, "send", lambda *args: longest.append(rows_in(reply := send(*args))) or reply)
+    arguments = {"learning_rate": 0.7, "max_leaves": 6, "validation_fraction": 0.1}, {"target": "sold"}
+    assert_same(fitted(spread, *arguments), fitted(frame, *arguments), frame)
+    assert 0 < max(longest) < 2500  # of a partition's 8,668
+
+
+def test_a_killed_worker_ends_the_fit_and_leaves_the_checkpoint(frame, spread, client, tmp_path):
+    victim, killed = next(iter(client.run(os.getpid).values())), []
+
+    def kill(progress):
+        if progress.round == 3:
+            os.kill(victim, signal.SIGKILL)
+            killed.append(time.monotonic())
+
+    with pytest.raises(ConnectionError, match="was lost.*init_model"):  # noqa: RUF043
+        fitted(spread, *FITS["regression"], n_estimators=9, checkpoint=tmp_path / "model", callbacks=[kill])
+    assert time.monotonic() - killed[0] < 20
+    client.wait_for_workers(2)
+    assert hgb.load(tmp_path / "model").best_iteration_ == 3
+    resumed = fitted(spread, *FITS["regression"], n_estimators=6, init_model=tmp_path / "model")
+    pd.testing.assert_frame_equal(
+        resumed.trees_to_frame(), fitted(spread, *FITS["regression"], n_estimators=9).trees_to_frame()
+    )

@@ -122,16 +122,45 @@ def _walk(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s
 @helper
 def find_leaves(splits: Splits, sets: Bytes2, bins: Bytes2, count: int, labels: Int32s, walking: Int32s) -> None:
     """Label the first `count` rows of `bins`. `labels` needs room for their padding too, up to the next 256."""
-    if count == 1:
-        index = where(len(splits) > 0, 0, -1)
-        while index >= 0:
-            split = splits[index]
-            index = where(goes_right(split, sets, bins[split.feature, 0]), split.right, split.left)
-        labels[0] = ~index
-    elif count > _FEW_ROWS and len(splits) <= _REPLAY_SPLITS and bins.shape[1] >= _LANES:
+    if count > _FEW_ROWS and len(splits) <= _REPLAY_SPLITS and bins.shape[1] >= _LANES:
         _replay(splits, sets, bins, count, labels)
     else:
         _walk(splits, sets, bins, count, labels, walking)
+
+
+@helper
+def _walk_trees(trees: Trees, first: int, count: int, bins: Bytes2, labels: Int32s, walking: Int32s) -> None:
+    """As `_walk`, for one row and `count` trees."""
+    remaining, words = 0, reinterpret(trees.splits, np.int32)
+    for at in range(count):
+        labels[at], walking[remaining] = 0, at
+        remaining += trees.headers[first + at].splits > 0
+    while remaining:
+        still = 0
+        for place in range(remaining):
+            at = walking[place]
+            start = trees.starts[first + at]
+            index = start.split + labels[at]
+            split = trees.splits[index]
+            side = goes_right(split, trees.sets[start.set :], bins[split.feature, 0])
+            child = words[index * _SPLIT_WORDS + _LEFT_WORD + side]
+            prefetch(trees.splits, start.split + (child & ~(child >> 63)))
+            labels[at], walking[still] = child ^ child >> 63, at
+            still += child >= 0
+        remaining = still
+
+
+@task
+def _predict_row(job: _Prediction, _: int, __: int) -> None:
+    open_block(job, 0, 0)
+    trees, labels, scores = job.trees, job.labels[0], job.scores[0]
+    for first in range(job.first_tree, job.stop_tree, _WALKERS):
+        count = minimum(_WALKERS, job.stop_tree - first)
+        _walk_trees(trees, first, count, job.bins[0], labels, job.walking[0])
+        for tree in range(first, first + count):
+            values = trees.leaves[trees.starts[tree].split + tree + labels[tree - first]]
+            for at in range(len(values)):
+                scores[trees.headers[tree].output + at] += values[at]
 
 
 @task
@@ -201,10 +230,14 @@ class Predictor:
 
     def add_scores(self, table: Table, scores: np.ndarray, trees: range, n_jobs: int | None) -> None:
         """Add some trees' leaf values to `scores`, which is (rows, outputs)."""
-        if table.rows == 1 and self._reads_matrix and type(table.matrix) is np.ndarray:
+        if table.rows != 1:
+            self._run(table, trees, n_jobs, scores=scores)
+        elif self._reads_matrix and type(table.matrix) is np.ndarray:
             self._add_for_row(table, scores, trees)
         else:
-            self._run(table, trees, n_jobs, scores=scores)
+            job = self._job(table, trees, 1)
+            job.scores = scores
+            _predict_row(job)
 
     def _add_for_row(self, table: Table, scores: np.ndarray, trees: range) -> None:
         """Setting a job up takes far longer than one row does, so jobs are kept, each used by one thread at a time."""
@@ -217,7 +250,7 @@ class Predictor:
         own = job.scores
         row[...], own[...] = table.matrix, scores
         job.first_tree, job.stop_tree = trees.start, trees.stop
-        _predict_block(job)
+        _predict_row(job)
         scores[...] = own
         self._row_jobs.append((job, row))
 

@@ -16,7 +16,9 @@ from hgb.training.problem import Problem
 
 SMALL_ROWS = 4000  # one inner hold-out of a smaller table is too noisy to stop on
 TRIAL_ROWS = 120_000
-_TRIED = ("category_pairs", "number_pairs", "colsample_bytree", "colsample_bynode")
+_LOWEST_RATE = 0.06
+_FEWER_COLUMNS = {"colsample_bytree": 0.6, "colsample_bynode": 0.8}
+_TRIED = ("category_pairs", "number_pairs", *_FEWER_COLUMNS)
 
 
 class _Haltable(Control):
@@ -30,14 +32,16 @@ class _Haltable(Control):
 
 class _SamplingProber(Prober):
     def choose_features(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Trees that each see fewer columns differ more and so average better. They win unless clearly worse alone."""
         params = super().choose_features(params)
-        if (
-            self.best
-            and len(self._problem.features) > 5
-            and not {"colsample_bytree", "colsample_bynode"} & {*self._given}
-        ):
-            self._try(colsample_bytree=0.6, colsample_bynode=1.0)
-        return self.best.params if self.best else params
+        if not self.best or len(self._problem.features) <= 5 or _FEWER_COLUMNS.keys() & self._given.keys():
+            return params
+        loss = self.best.outcome.best
+        return (
+            params | _FEWER_COLUMNS
+            if self._run(params | _FEWER_COLUMNS).outcome.best < loss + 0.003 * abs(loss)
+            else params
+        )
 
 
 def quick_plan(
@@ -52,7 +56,7 @@ def quick_plan(
     params = params | {"random_state": (params.get("random_state", 0) + fold * 0x2545F4914F6CDD1D) % 2**63}
     if not training_masks(problem, params["random_state"], share, 1):
         return params
-    rate = params.get("learning_rate", round(1.5 * presets.final_rate(problem), 3))
+    rate = params.get("learning_rate", max(_LOWEST_RATE, presets.final_rate(problem)))
     stopping = {"validation_fraction": share, "early_stopping_rounds": int(np.clip(3 / rate, 10, 200))}
     return _try_briefly(problem, params, began, halted) | params | stopping | {"learning_rate": rate}
 

@@ -25,7 +25,7 @@ Offset = Annotated[list[str] | None, _column("A raw score that each row starts f
 Time = Annotated[str | None, _column("Each fold is predicted from earlier rows only.")]
 Folds = Annotated[str, typer.Option(metavar="N|COLUMN", help="How many folds, or a column with each row's fold.")]
 
-_PARAMETERS = [name for name in PARAMETERS if name != "checkpoint"]
+_PARAMETERS = [name for name in PARAMETERS if name not in ("checkpoint", "memory_limit")]
 _SHOWN_COLUMNS = 10
 
 

@@ -34,6 +34,7 @@ from hgb.runtime.team import Team
 from hgb.training.inputs import as_dataset, blocks_for_model
 
 _INNER_SPANS = 50
+_IN_MEMORY = "`memory_limit` cannot take effect in cross-validation, which holds the table in memory."
 
 
 def cv(
@@ -66,6 +67,7 @@ def cv(
     if not all(isinstance(name, str) for name in ids):
         raise InputError("`id` takes the names of columns.")
     roles = {"y": y, "target": target, "sample_weight": sample_weight, "group": group, "offset": offset}
+    data, test = columns.computed(data), columns.computed(test)
     study = open_study(data, params, folds, ids, ignore=ignore, categorical=categorical, **roles)
     metrics, options = study_metrics(study, params), read_options(params)
     divided = divide(study, data, folds, repeats, time, params)
@@ -114,6 +116,8 @@ def checked_parameters(params: dict[str, Any]) -> dict[str, Any]:
     for name in "checkpoint", "eval_set", "callbacks", "init_model":
         if params.get(name) is not None:
             raise InputError(f"`{name}` cannot take effect in cross-validation.")
+    if params.get("memory_limit") is not None:
+        raise InputError(_IN_MEMORY)
     return check_parameters(params)
 
 
@@ -122,6 +126,8 @@ def open_study(data: Any, params: dict[str, Any], folds: Any, ids: list[str], **
     unread = [*ids, *([folds] if isinstance(folds, str) else [])]
     if not isinstance(data, Dataset):
         roles["ignore"] = [*_several(roles["ignore"]), *unread]
+    elif data.memory_limit:
+        raise InputError(_IN_MEMORY)
     elif learned := [name for name in unread if name in data.schema.names]:
         raise InputError(f"The Dataset has {learned[0]!r} as a feature. Pass it to Dataset in `ignore`.")
     return Study(as_dataset(data, params, None, **roles), params)

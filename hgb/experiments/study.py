@@ -31,6 +31,10 @@ class Study:
         self.problem = pose(dataset, {name: params[name] for name in params.keys() - {"class_weight"}}, (), None)
         _class_factors(params.get("class_weight"), self.problem.train.labels, self.problem.classes)
         weight = dataset.all_targets.weight
+        if dataset.paged:
+            train, self.table = self.problem.train, self.table.take(slice(None))
+            table = self.table if train.table.rows == self.table.rows else train.table.take(slice(None))
+            self.problem = replace(self.problem, train=replace(train, table=table))
         self.counted = np.ones(self.table.rows, bool) if weight is None else weight > 0
         self._places = np.maximum(np.cumsum(self.counted) - 1, 0)
         self.labels: Labels = replace(self.problem.train.labels.take(self._places), weight=weight)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hgb.errors import InputError
+from hgb.experiments.columns import computed
 from hgb.experiments.cv import checked, checked_parameters, divide, fold_parameters, open_study, study_metrics
 from hgb.experiments.scoring import Judge
 from hgb.experiments.study import Study, chooses_rounds
@@ -56,6 +57,7 @@ def tune(
     most = None if n_trials is None else checked("n_trials", n_trials, whole(1))
     deadline = began + params.pop("time_limit", np.inf if most else _SECONDS)
     roles = {"y": y, "target": target, "sample_weight": sample_weight, "group": group, "offset": offset}
+    data = computed(data)
     study = open_study(data, params, folds, [], ignore=ignore, categorical=categorical, **roles)
     search = _Search(study, Judge(study.labels, divide(study, data, folds, 1, time, params)), params, deadline)
     level = optuna.logging.get_verbosity()

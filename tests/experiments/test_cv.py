@@ -108,6 +108,18 @@ def test_every_kind_of_data_gives_the_same_run(tmp_path):
         assert (hgb.cv(data, target="y", **FAST).oof == expected).all()
 
 
+def test_streamed_files_and_dask_frames_give_the_same_run(tmp_path, monkeypatch):
+    frame, y = mixed_frame()
+    frame, path = frame.assign(y=y, w=np.arange(600) % 3, id=np.arange(600)), tmp_path / "t.parquet"
+    frame.to_parquet(path)
+    task = {"target": "y", "id": "id", "sample_weight": "w", **FAST}
+    expected = hgb.cv(path, test=path, **task)
+    monkeypatch.setattr("hgb.data.dataset.STREAMED_BYTES", 0)
+    for data in path, pytest.importorskip("dask.dataframe").read_parquet(path):
+        run = hgb.cv(data, test=data, **task)
+        assert (run.oof == expected.oof).all() and (run.test_predictions == expected.test_predictions).all()
+
+
 def squared(y, scores):
     return scores - y, 1.0
 
@@ -249,6 +261,7 @@ def test_the_time_limit_and_ctrl_c_keep_what_there_is(threads, request):
         ({"sample_submission": "s.csv"}, "without `test`"),
         ({"num_leaves": 3}, "Did you mean 'max_leaves'"),
         ({"checkpoint": os.devnull}, "cannot take effect"),
+        ({"memory_limit": "1GB"}, "holds the table in memory"),
         ({"class_weight": "balanced"}, "no classes"),
         ({"metric": "f1"}, "cannot measure"),
         ({"objective": squared}, "Pass `metric`"),

@@ -130,7 +130,7 @@ class Results:
             sample = submission.read_sample(sample_submission, task.test, count)
         labelled = metric.needs_threshold if proba is None else not proba
         if proba is None and sample and task.classes is not None:
-            labelled = len(sample.values) == 1 and (labelled or count > 2 or sample.shows_labels)
+            labelled = len(sample.values) == 1 and (labelled or count > 2 or sample.shows_labels(task.columns))
         values = self.to_labels(predictions) if labelled else predictions
         if sample is None:
             return write_blocks(path, [task.beside(task.test.ids, values)], verbatim)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from hgb.data.inputs import open_source
-from hgb.data.levels import level
+from hgb.data.levels import all_numerals, level
 from hgb.data.names import Names, listed
 from hgb.data.options import DEFAULT_OPTIONS
-from hgb.data.table import Categories, Column
+from hgb.data.table import Column
 from hgb.errors import InputError
 from hgb.experiments.columns import as_written
 from hgb.explain.columns import values_of
@@ -31,15 +31,10 @@ class Sample:
     values: dict[str, Column]
     order: Any  # the test row for each of its rows
 
-    @property
-    def shows_labels(self) -> bool:
-        """Whether it holds words, so that a number would be refused."""
-        column = next(iter(self.values.values()))
-        if not isinstance(column, Categories):
-            return column.values.dtype == bool
-        return any(
-            re.search(r"[^\W\deE]", text) and text.strip().lower() not in ("na", "nan") for text in column.levels
-        )
+    def shows_labels(self, classes: list[str]) -> bool:
+        """Whether it holds a class that is a word, so that a number would be refused."""
+        shown = set(map(level, set(values_of(next(iter(self.values.values()))))))
+        return not all_numerals(list(shown & set(map(level, classes))))
 
 
 def read_sample(sample: Any, test: Unlabelled, outputs: int) -> Sample:

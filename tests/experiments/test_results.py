@@ -43,6 +43,7 @@ def test_probabilities_are_written_with_ids_as_typed(table):
         "p": list(run.test_predictions[::-1]),
     }
     assert set(submitted(run, sample.assign(p="no")).p) == {"no", "yes"}
+    assert submitted(run, sample.assign(p="n/a")).p.dtype.kind == "f"
     both = submitted(run, pd.DataFrame({"id": table.id[:30], "yes": 0, "no": 1}))
     assert (both.yes == run.test_predictions).all() and (both.no == 1 - run.test_predictions).all()
 

@@ -145,6 +145,13 @@ class Settings:
     max_bins: int = parameter(
         255, whole(2, 255), "Bins for each feature, besides the one for missing values.", "max_bin border_count"
     )
+    max_cuts: int | None = parameter(
+        None,
+        whole(1, 255),
+        "About how many of a feature's thresholds a node tries, evenly spaced from a random start.",
+        "extra_trees",
+        none=True,
+    )
     category_smoothing: float = parameter(
         30.0,
         NOT_NEGATIVE,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hgb.errors import InputError
+from hgb.losses.base import Labels
 from hgb.params import Settings
 from hgb.training import notes
 from hgb.training.problem import Problem
@@ -42,18 +43,20 @@ def complete(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _balanced(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
-    rows, outputs = problem.count, problem.outputs
+    rows, outputs, weight = problem.bins.rows, problem.outputs, _some_labels(problem).weight
+    unit = 1.0 if weight is None else float(weight.mean())  # weights add no evidence, so penalties grow with them
     shared = outputs > 1 and problem.loss.classifies and given.get("monotone_constraints") is None
     chosen = {
         "max_leaves": int(np.clip(31 * (rows / 40_000) ** 0.7, 31, 255)),
-        "min_samples_leaf": int(np.clip(rows // 20, 1, 5)),
-        "reg_lambda": min(3.0, 3 * (3 / outputs) ** 1.5) if shared else 3.0 if rows < 100_000 else 15.0,
+        "min_samples_leaf": int(np.clip(rows // 20, 1, 5) * problem.count / rows),
+        "reg_lambda": unit * (min(3.0, 3 * (3 / outputs) ** 1.5) if shared else 3.0 if rows < 100_000 else 15.0),
+        "category_smoothing": unit * 20,
+        "max_cuts": 16 if rows >= 1000 else None,
         "sampling": "gradient",
         "subsample": _gradient_share(problem) if given.get("sampling") != "uniform" else 0.8,
         "colsample_bynode": 0.5 if len(problem.features) > 3 else 1.0,
         "vector_leaves": shared,
         "target_statistics": True,
-        "category_smoothing": 10.0,
     }
     if "n_estimators" not in given:
         chosen |= {
@@ -64,18 +67,22 @@ def _balanced(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def final_rate(problem: Problem) -> float:
-    return float(f"{np.clip(0.04 * (problem.count / 100_000) ** 0.35, 0.04, 0.15):.2g}")
+    return float(f"{np.clip(0.04 * (problem.bins.rows / 100_000) ** 0.35, 0.04, 0.15):.2g}")
+
+
+def _some_labels(problem: Problem) -> Labels:
+    return problem.train.labels.take(slice(None, None, problem.bins.rows // 100_000 + 1))
 
 
 def _gradient_share(problem: Problem) -> float:
     """Fewer rows do where there are very many, or where few carry the gradient, as with a rare class."""
-    labels = problem.train.labels.take(slice(None, None, problem.bins.rows // 100_000 + 1))
+    labels = _some_labels(problem)
     targets = problem.loss.encoding_targets(labels, problem.outputs)
     weight = np.ones(len(targets)) if labels.weight is None else labels.weight / labels.weight.max()
     sizes = np.linalg.norm(targets - np.average(targets, axis=0, weights=weight), axis=1)
     evenness = np.average(sizes, weights=weight) / max(np.sqrt(np.average(sizes**2, weights=weight)), 1e-300)
-    share = 0.5 * evenness * min(1, (200_000 / problem.count) ** 0.35)
-    return float(f"{min(0.8, max(share, 0.1, 200 / problem.count)):.2g}")
+    share = 0.5 * evenness * min(1, (200_000 / problem.bins.rows) ** 0.35)
+    return float(f"{min(0.8, max(share, 0.1, 200 / problem.bins.rows)):.2g}")
 
 
 def check(problem: Problem, given: dict[str, Any], settings: Settings, holds_out: bool) -> None:

@@ -166,7 +166,8 @@ def search_categories(score: Any, search: Search, tile_and_side: int, thread: in
     count = minimum(count, 255)  # a cut has eight bits
     _reorder(search, node, cells, search.layout.heights[tile], keys, count, ordered)
     reg_lambda = search.rules.reg_lambda + search.rules.category_smoothing
-    gains, cuts = scan(score, search, (node, tile, ordered, _ROOM), count + 1, reg_lambda, ordered[:0], thread)
+    place = node, tile, ordered, _ROOM, search.tried[len(search.tried) - 1]
+    gains, cuts = scan(score, search, place, count + 1, reg_lambda, ordered[:0], thread)
     lane = offer(search, side, tile, gains, lanes)
     if lane < 0:
         return

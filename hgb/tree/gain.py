@@ -16,6 +16,7 @@ class Rules(Struct):
     min_samples_leaf: int
     min_samples_split: int
     max_depth: int
+    max_cuts: int  # 0 for all
     category_smoothing: float
 
 

@@ -68,6 +68,7 @@ class Layout(Struct):
         tile_heights = np.maximum(numbers, categories)
         starts = np.concatenate([[0], np.cumsum(tile_heights * planes * BIN_WORDS)])
         super().__init__(planes=planes, slots=len(order), features=features, heights=tile_heights, starts=starts)
+        self.slot_heights = np.append(heights, 1)[features]
         self.number_heights, self.category_heights, self.categorical = numbers, categories, self.tile_masks(categorical)
 
     def tile_masks(self, chosen: np.ndarray) -> np.ndarray:

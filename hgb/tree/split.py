@@ -7,8 +7,22 @@ import numpy as np
 from hgb.model.trees import SET_BYTES
 from hgb.runtime.kernel import Task, helper, invoke, task
 from hgb.runtime.numerics import times_unit
-from hgb.runtime.ops import Vector, bits, evens, load, maximum, odds, reinterpret, shift_right, splat, store, where
-from hgb.runtime.struct import Bytes2, Bytes3, Floats2, Int32s2, Ints, Ints2, Ints3, Struct, aligned, round_up
+from hgb.runtime.ops import (
+    Vector,
+    bits,
+    evens,
+    load,
+    maximum,
+    odds,
+    reinterpret,
+    shift_right,
+    splat,
+    store,
+    truths,
+    where,
+)
+from hgb.runtime.random import derive
+from hgb.runtime.struct import Bytes, Bytes2, Bytes3, Floats2, Int32s2, Ints, Ints2, Ints3, Struct, aligned, round_up
 from hgb.tree.gain import Rules, cost_of_splitting, gain_from_leads, lead, leaf_value, similarity_at
 from hgb.tree.histogram import BIN_WORDS, TILE, Layout, Scales, subtract, tile_of
 
@@ -49,6 +63,7 @@ class Search(Struct):
     sums: Ints2  # each node's total cell, plane after plane
     pool: Ints2
     directions: Floats2  # by tile: 1, -1 or 0 for each feature's monotone constraint
+    tried: Bytes2  # by tile and cut, a bit for each feature that tries it; the last row is for sorted categories
     sides: Ints  # the two nodes; the second may be -1
     allowed: Ints2  # by side and tile, a bit for each feature to try
     choices: Annotated[np.ndarray, CHOICE, 2]  # by side and tile
@@ -74,6 +89,14 @@ class Search(Struct):
         self.choice_sums = aligned((2, tiles, round_up(words, 8)), np.int64)
         self.choice_sets = np.zeros((2, tiles, SET_BYTES), np.uint8)
         self.running = aligned((threads, layout.planes * BIN_WORDS), np.int64)
+        self.tried = _tried_cuts(layout.slot_heights, self.rules.max_cuts or 256)
+
+
+def _tried_cuts(heights: np.ndarray, most: int) -> np.ndarray:
+    """Each feature's cuts are a power of two apart, so that most bins have no feature to score."""
+    gaps = 2 ** np.log2(np.maximum(np.append(heights, np.ones(TILE)) / most, 1)).astype(np.uint8)
+    tries = (np.arange(256, dtype=np.uint8) & (gaps - 1).reshape(-1, TILE, 1)) == 0
+    return np.packbits(tries, axis=1, bitorder="little")[:, 0].copy()
 
 
 @helper
@@ -87,12 +110,10 @@ def plain_score(search: Search, place: Any, left: tuple[Vector, Vector], whole: 
 @helper
 def channels_score(search: Search, place: Any, left: tuple[Vector, Vector], whole: Whole) -> Vector:
     """For several gradient channels that share a hessian."""
-    (node, _, cells, height, bin_, running), (gradient, hessian, cost, reg_lambda) = place, whole
+    (node, _, running), (gradient, hessian, cost, reg_lambda) = place, whole
     ahead, units = lead(left[0], left[1], gradient, hessian, reg_lambda), search.scales.units
     leads = ahead * ahead
     for plane in range(1, search.layout.planes):
-        sums = load(running, plane * BIN_WORDS, BIN_WORDS) + load(cells, (plane * height + bin_) * BIN_WORDS, BIN_WORDS)
-        store(running, plane * BIN_WORDS, sums)
         (first, second), totals = cell_pair(running, plane), search.sums[node][2 * plane :]
         first_unit, second_unit = units[2 * plane], units[2 * plane + 1]
         a = lead(times_unit(first, first_unit), left[1], totals[0] * first_unit, hessian, reg_lambda)
@@ -125,7 +146,7 @@ def cell_pair(cells: Ints, bin_: int) -> tuple[Vector, Vector]:
 def scan(
     score: Any,
     search: Search,
-    place: tuple[int, int, Ints, int],
+    place: tuple[int, int, Ints, int, Bytes],
     stop: int,
     reg_lambda: float,
     parent: Ints,
@@ -133,10 +154,10 @@ def scan(
 ) -> tuple[Vector, Vector]:
     """Each feature's best gain, and its cut: the last bin on the left, plus 256 if bin 0 is on the left too.
 
-    `place` is (node, tile, cells, height). Unless `parent` is empty, bins 1 to `stop` of the first plane are also
-    subtracted from it, since waiting for that memory costs nothing here.
+    `place` is (node, tile, cells, height, row of `tried`). Unless `parent` is empty, bins 1 to `stop` of the first
+    plane are also subtracted from it, since waiting for that memory costs nothing here.
     """
-    node, tile, cells, height = place
+    node, tile, cells, height, tried = place
     rules, units, count_bits = search.rules, search.scales.units, search.scales.count_bits
     count_mask, fewest = (1 << count_bits) - 1, rules.min_samples_leaf
     most = search.nodes[node].count - fewest
@@ -146,6 +167,7 @@ def scan(
     whole = search.sums[node, 1] * gradient_unit, total_hessian, cost, reg_lambda
     lightest = maximum(rules.min_child_weight, where(reg_lambda > 1e-6 * hessian_unit, 0.0, hessian_unit))
     running, best = search.running[thread], splat(0, np.int64, TILE)
+    start, further = derive(search.nodes[node].seed, 5) & 255, search.layout.planes * BIN_WORDS
     missing_first, missing_second = cell_pair(cells, 0)
     for with_missing in range(where(bits(missing_first != 0) != 0, 2, 1)):
         first, second = missing_first & -with_missing, missing_second & -with_missing
@@ -153,17 +175,20 @@ def scan(
             store(running, plane * BIN_WORDS, load(cells, plane * height * BIN_WORDS, BIN_WORDS) & -with_missing)
         countdown, subtracts = splat(_CUT_BITS - 256 * with_missing, np.int64, TILE), len(parent) * (1 - with_missing)
         for bin_ in range(1, stop):
-            bin_first, bin_second = cell_pair(cells, bin_)
+            at, (bin_first, bin_second) = bin_ * BIN_WORDS, cell_pair(cells, bin_)
             if subtracts:
-                at = bin_ * BIN_WORDS
                 store(parent, at, load(parent, at, BIN_WORDS) - load(cells, at, BIN_WORDS))
-            first, second, countdown = first + bin_first, second + bin_second, countdown - 1
+            first, second, countdown, lanes = first + bin_first, second + bin_second, countdown - 1, tried[bin_ ^ start]
+            for plane in range(BIN_WORDS, further, BIN_WORDS):
+                store(running, plane, load(running, plane, BIN_WORDS) + load(cells, plane * height + at, BIN_WORDS))
+            if not lanes:
+                continue
             count, hessian = first & count_mask, times_unit(shift_right(first, count_bits), hessian_unit)
-            left = times_unit(second, gradient_unit), hessian
-            gain = reinterpret(score(search, (node, tile, cells, height, bin_, running), left, whole), np.int64)
-            allowed = (count >= fewest) & (count <= most) & (hessian >= lightest)
-            allowed &= hessian <= total_hessian - lightest
-            best = where(allowed, maximum(gain & ~_CUT_BITS | countdown, best), best)
+            gain = score(search, (node, tile, running), (times_unit(second, gradient_unit), hessian), whole)
+            allowed = truths(lanes, TILE) & (count >= fewest) & (count <= most)
+            allowed &= (hessian >= lightest) & (hessian <= total_hessian - lightest)
+            marked = reinterpret(gain, np.int64) & ~_CUT_BITS | countdown
+            best = where(allowed, maximum(marked, best), best)
     return reinterpret(best & ~_CUT_BITS, np.float64), ~best & _CUT_BITS
 
 
@@ -223,8 +248,8 @@ def search_tile(score: Any, search: Search, tile: int, thread: int) -> None:
         choice.gain, stop, reg_lambda = 0.0, 1, search.rules.reg_lambda
         lanes = search.allowed[side, tile] & ~layout.categorical[tile]
         if lanes:
-            stop = layout.number_heights[tile]
-            gains, cuts = scan(score, search, (node, tile, cells, height), stop, reg_lambda, unsubtracted, thread)
+            stop, place = layout.number_heights[tile], (node, tile, cells, height, search.tried[tile])
+            gains, cuts = scan(score, search, place, stop, reg_lambda, unsubtracted, thread)
             lane = offer(search, side, tile, gains, lanes)
             if lane >= 0:
                 choice.missing_right = settle_left(search, side, tile, cells, height, lane, cuts[lane])

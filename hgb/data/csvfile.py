@@ -146,6 +146,8 @@ class CsvFile:
             csv.ConvertOptions(
                 column_types=types, include_columns=list(hints), null_values=MARKERS, decimal_point=mark
             ),
+            # Arrow's own allocator keeps tens of megabytes for each thread.
+            memory_pool=pa.system_memory_pool() if self.options.memory_limit else None,
         )
         columns = zip(hints.items(), table.columns, strict=True)
         return Block(table.num_rows, {name: self._column(array, hint) for (name, hint), array in columns})

@@ -33,7 +33,7 @@ class ReadOptions:
         """In bytes of text. Some blocks are parsed at a time, and each takes several times its size."""
         if self.memory_limit is None:
             return usual
-        return min(usual, max(1 << 18, self.memory_limit // (48 * (self.threads + 2))))
+        return min(usual, max(1 << 18, self.memory_limit // (32 * (self.threads + 2))))
 
     def __post_init__(self) -> None:
         if self.encoding is not None:

@@ -49,12 +49,12 @@ def read_whole(
 ) -> tuple[dict[str, ColumnSpec], dict[str, Column | Text]]:
     """Every row of the survey's columns. Columns in `labels` stay as written if they are text."""
     source = survey.source
-    parts = _gather(survey.blocks())
+    parts = gather(survey.blocks())
     specs = survey.specs(options) | adapt(known, survey.evidence, options)
     in_memory = isinstance(source, Columns)
     stale = [] if in_memory else [n for n, raws in parts.items() if any(needs_spelling(r, specs[n]) for r in raws)]
     if stale:
-        parts |= _gather(source.blocks(dict.fromkeys(stale, "text"), survey.skip_blank))
+        parts |= gather(source.blocks(dict.fromkeys(stale, "text"), survey.skip_blank))
 
     def finish(name: str) -> Column | Text:
         raws: list[Any] = parts.pop(name)  # so that the blocks are freed as the columns are built
@@ -82,7 +82,7 @@ def stays_text(raws: list[Any], spec: ColumnSpec) -> bool:
     return all(isinstance(raw, Text) for raw in raws) and (spec.kind == "category" or raws[0].origin != "untyped")
 
 
-def _gather(blocks: Iterator[Block]) -> dict[str, list[Raw]]:
+def gather(blocks: Iterable[Block]) -> dict[str, list[Raw]]:
     runs: dict[str, list[_Run]] = defaultdict(list)
     for block in blocks:
         for name, raw in block.columns.items():

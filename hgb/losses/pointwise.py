@@ -17,6 +17,11 @@ from hgb.runtime.team import Team
 _CHUNK = 1 << 12
 
 
+def _as_rows(values: np.ndarray, length: int) -> np.ndarray:
+    ready = values.shape == (length,) and values.dtype == np.float64 and values.flags.c_contiguous
+    return values[None] if ready else padded(values, length)
+
+
 class Gradients(Struct):
     scores: Floats2
     y: Floats2
@@ -26,9 +31,9 @@ class Gradients(Struct):
     scratch: Floats2  # by thread
 
     def __init__(self, labels: Labels, scores: np.ndarray, planes: np.ndarray) -> None:
-        super().__init__(scores=scores, planes=planes, y=padded(labels.y, scores.shape[1]))
+        super().__init__(scores=scores, planes=planes, y=_as_rows(labels.y, scores.shape[1]))
         if labels.weight is not None:
-            self.weight = padded(labels.weight, scores.shape[1])[0]
+            self.weight = _as_rows(labels.weight, scores.shape[1])[0]
 
     def writer(self, work: Task, team: Team) -> Callable[[], None]:
         return partial(team.run, work, self, -(-self.scores.shape[1] // _CHUNK))

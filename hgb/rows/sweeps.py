@@ -3,6 +3,7 @@
 Whatever has an entry for each row is an array of a page, so a sweep needs memory for one page a thread.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -125,6 +126,22 @@ class _Sweeper(Struct):
         self.partition.bins = Bins.dense(lowest[:, None].copy(), rows)  # from which the filler bundles features
         super().__init__(filler=fill.Filler(self.grower, self.partition, self.drawn, 1), exact=exact, width=plan.width)
         self.filler.pending_split = -1
+        self._buffers: dict[str, np.ndarray] = {}
+
+    def buffer(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        """Memory that is used again, as fresh memory takes longer to get than to fill."""
+        size = math.prod(shape)
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self._buffers[name] = aligned(size, dtype)
+        return self._buffers[name][:size].reshape(shape)
+
+    def padded_labels(self, page: Page) -> Labels:
+        own, arrays = page_labels(page), {}
+        for name, values in ("y", own.y), ("weight", own.weight):
+            if values is not None:
+                arrays[name] = self.buffer(name, (round_up(page.rows, WORD), *values.shape[1:]), np.float64)
+                arrays[name][: page.rows] = values
+        return Labels(**arrays)
 
     def run(self, work: Task, part: Any, page: Page) -> int:
         """Returns the number of chunks."""
@@ -263,7 +280,7 @@ class Growth(Scores):
             scores = self._add_values(page, sweeper, *pending) if pending else page["scores"]
             gradients, planes = page.draft("gradients", blank=True) if new_round else page["gradients"], None
             if new_round:
-                plan.loss.gradient_writer(page_labels(page), scores, gradients, sweeper.team)()
+                plan.loss.gradient_writer(sweeper.padded_labels(page), scores, gradients, sweeper.team)()
                 page["gradients"] = gradients
             if mix is not None:
                 planes = page.draft("planes", blank=True)
@@ -327,9 +344,9 @@ class Growth(Scores):
         return sum(sums), histograms
 
     def _filling(self, leaves: np.ndarray, work: Callable[[Page, _Sweeper], Any]) -> tuple[list[Any], np.ndarray]:
-        totals = [aligned((len(leaves), sweeper.words), np.int64) for sweeper in self._sweepers]
+        totals = [sweeper.buffer("totals", (len(leaves), sweeper.words), np.int64) for sweeper in self._sweepers]
         for sweeper, own in zip(self._sweepers, totals, strict=True):
-            sweeper.leaves, sweeper.histograms = leaves, own
+            sweeper.leaves, sweeper.histograms, own[...] = leaves, own, 0
         results = self._sweep(work)
         for own in totals[1:]:
             totals[0] += own

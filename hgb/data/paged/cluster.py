@@ -194,5 +194,5 @@ def _take_in(store: Store, starts: list[int], names: list[str], kinds: Any, limi
         survey.evidence = evidence
         given = {role: given_values(value, role, len(frame), frame.index).columns for role, value in beside.items()}
         for block in survey.blocks() if len(frame) else ():
-            intake.add_block(store, block, starts[number], given)
+            intake.add_blocks(store, [block], starts[number], given)
     return evidence

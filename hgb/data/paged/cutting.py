@@ -15,7 +15,7 @@ from hgb.data.features import Feature, open_readers
 from hgb.data.paged.store import Page, Spread, Store
 from hgb.data.paged.table import PagedTable, within
 from hgb.data.readers import readers_of
-from hgb.data.table import Categories, Column, Dates, Numbers, Schema, is_missing, take
+from hgb.data.table import Categories, Column, ColumnSpec, Numbers, Schema, is_missing, take
 from hgb.runtime.struct import aligned, round_up
 from hgb.runtime.sums import exact_sums, on_grid, rounded
 from hgb.runtime.team import Team, thread_count
@@ -23,6 +23,7 @@ from hgb.runtime.team import Team, thread_count
 Read = Callable[[Page], Numbers]
 
 _TOGETHER = 4  # columns that are floats at one time
+_A_FLOAT = Numbers(np.zeros(1))
 
 
 def _weight(page: Page, weighted: bool) -> np.ndarray | None:
@@ -143,16 +144,17 @@ def _level_totals(store: Store, one: Schema, weighted: bool, total: float) -> tu
 
 
 def _extremes(page: Page, schema: Schema) -> list[Column | None]:
-    """Each number or date column's least and greatest value, in its own type."""
-    table, found = page.table(schema), []
-    for index, spec in enumerate(schema.columns):
-        column: Any = None if spec.kind == "category" else table.column(index)
-        if column is not None:
-            present = ~is_missing(column) if isinstance(column, Dates) or column.values.dtype.kind != "f" else None
-            column = column if present is None or present.all() or not present.any() else take(column, present)
-            column = take(column, [0] if present is None else [column.values.argmin(), column.values.argmax()])
-        found.append(column)
-    return found
+    """The least and the greatest of each column's dates or whole numbers; of floats, only the type matters."""
+    table = page.table(schema)
+
+    def of(index: int, spec: ColumnSpec) -> Column:
+        column: Any = _A_FLOAT if spec.name in page.floats else table.column(index)
+        if column.values.dtype.kind == "f" or (missing := is_missing(column)).all():
+            return take(column, [0])
+        column = take(column, ~missing) if missing.any() else column
+        return take(column, [column.values.argmin(), column.values.argmax()])
+
+    return [None if spec.kind == "category" else of(index, spec) for index, spec in enumerate(schema.columns)]
 
 
 def page_bins(page: Page, features: Sequence[Feature], schema: Schema, every: bool = False) -> np.ndarray:

@@ -4,7 +4,7 @@ Text is parsed once. Blocks wait on the shelf until every row has had its say in
 """
 
 import pickle
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,8 +18,8 @@ from hgb.data.paged.packing import Packed, pack, unpack
 from hgb.data.paged.shelf import Kept, view
 from hgb.data.paged.store import Allowance, Here, Page, Spread, Store, in_order
 from hgb.data.paged.table import Paged, keep_targets
-from hgb.data.raw import BadValue, Block, Raw, Text, rows_of
-from hgb.data.reading import Survey, adapt, bad_value, stays_text
+from hgb.data.raw import BadValue, Block, Decimals, Raw, Text, rows_of
+from hgb.data.reading import Survey, adapt, bad_value, gather, stays_text
 from hgb.data.sources import Plan
 from hgb.data.table import Categories, ColumnSpec, Schema, Vocabulary
 from hgb.data.targets import (
@@ -36,6 +36,8 @@ from hgb.errors import InputError
 from hgb.runtime.progress import Bar
 from hgb.runtime.sums import rounded
 
+_NO_ROWS = np.zeros(0, np.int32)
+
 
 class Part(NamedTuple):
     """A column of a block. `like` has its type and no rows."""
@@ -49,9 +51,12 @@ class Intake:
     """A store's state while it is filled."""
 
     page_rows: int
-    parts: dict[int, dict[str, dict[int, Part]]] = field(default_factory=dict)  # by page, column and block
+    parts: dict[int, dict[str, dict[int, list[Part]]]] = field(default_factory=dict)  # by page, column and block
     given: dict[int, dict[str, list[Any]]] = field(default_factory=dict)  # by page: roles that are not columns
     pages: dict[int, Page] = field(default_factory=dict)  # by block
+
+    def parts_of(self, page: Page, name: str) -> list[Part]:
+        return [part for parts in self.parts[page.start][name].values() for part in parts]
 
 
 def _thaw(kept: Kept) -> Raw:
@@ -67,12 +72,13 @@ def _freeze(store: Store, raw: Any) -> Callable[[], Any]:
     return partial(_thaw, store.shelf.put(np.frombuffer(pickle.dumps((type(raw), packed), 5), np.uint8), cold=True))
 
 
-def add_block(store: Store, block: Block, start: int, given: Mapping[str, list[Any]] | None = None) -> None:
-    """Adding more columns of a block that was added before replaces those that it had."""
+def add_blocks(store: Store, blocks: list[Block], start: int, given: Mapping[str, list[Any]] | None = None) -> None:
+    """Consecutive blocks that fit a page together, or one that may not. Columns that were added before are replaced."""
     intake: Intake = store.state
-    pieces = -(-block.rows // intake.page_rows)
+    count, columns = sum(block.rows for block in blocks), gather(blocks)
+    pieces = -(-count // intake.page_rows)
     for piece in range(pieces):
-        first, stop = piece * block.rows // pieces, (piece + 1) * block.rows // pieces
+        first, stop = piece * count // pieces, (piece + 1) * count // pieces
         if start + first not in intake.pages:
             last = store.pages[-1] if store.pages and not given else None
             if (
@@ -84,11 +90,17 @@ def add_block(store: Store, block: Block, start: int, given: Mapping[str, list[A
             last.all_rows += stop - first
             intake.pages[start + first] = last
         page, rows = intake.pages[start + first], slice(first, stop)
-        for name, raw in block.columns.items():
-            like = Text(np.zeros(0, np.int32), [], raw.origin) if isinstance(raw, Text) else rows_of(raw, np.arange(0))
-            part = Part(like, _freeze(store, raw if pieces == 1 else rows_of(raw, rows)))
-            intake.parts.setdefault(page.start, {}).setdefault(name, {})[start + first] = part
+        for name, raws in columns.items():
+            own = [rows_of(raws[0], rows)] if pieces > 1 else raws
+            texts = [raw for raw in own if isinstance(raw, Text) and raw.origin == "untyped"]
+            parts = [_part(store, raw) for raw in ([join_text(texts)] if len(texts) == len(own) else own)]
+            intake.parts.setdefault(page.start, {}).setdefault(name, {})[start + first] = parts
         intake.given[page.start] = {role: [rows_of(raw, rows) for raw in own] for role, own in (given or {}).items()}
+
+
+def _part(store: Store, raw: Raw) -> Part:
+    like = Text(_NO_ROWS, [], raw.origin) if isinstance(raw, Text) else rows_of(raw, _NO_ROWS)
+    return Part(like, _freeze(store, raw))
 
 
 def begin(store: Store, page_rows: int) -> None:
@@ -96,10 +108,11 @@ def begin(store: Store, page_rows: int) -> None:
 
 
 def _stale(store: Store, specs: Mapping[str, ColumnSpec]) -> list[str]:
-    pages = store.state.parts.values()
-    return [
-        n for n, spec in specs.items() if any(needs_spelling(p.like, spec) for own in pages for p in own[n].values())
-    ]
+    def is_stale(name: str) -> bool:
+        parts = (part for page in store.pages for part in store.state.parts_of(page, name))
+        return any(needs_spelling(part.like, specs[name]) for part in parts)
+
+    return list(filter(is_stale, specs))
 
 
 def read_files(plan: Plan, options: ReadOptions, allowance: Allowance, page_rows: int, verbose: int | None) -> Paged:
@@ -107,11 +120,11 @@ def read_files(plan: Plan, options: ReadOptions, allowance: Allowance, page_rows
     try:
         survey = Survey(plan.source, [*plan.features, *plan.taken], plan.kinds, skip_blank=bool(plan.taken))
         spread.call(begin, page_rows)
-        _add_blocks(spread, survey.blocks(), verbose)
+        _read(spread, survey.blocks(), page_rows, verbose)
         specs = survey.specs(options) | adapt(plan.known, survey.evidence, options)
         if stale := spread.call(_stale, specs)[0]:
             again = plan.source.blocks(dict.fromkeys(stale, "text"), survey.skip_blank)
-            if _add_blocks(spread, again, verbose) != survey.rows:
+            if _read(spread, again, page_rows, verbose) != survey.rows:
                 raise InputError(f"{plan.source.label} changed while it was being read.")
         return finish(spread, plan, specs, survey.rows)
     except BaseException:
@@ -119,14 +132,26 @@ def read_files(plan: Plan, options: ReadOptions, allowance: Allowance, page_rows
         raise
 
 
-def _add_blocks(spread: Spread, blocks: Iterable[Block], verbose: int | None) -> int:
+def _read(spread: Spread, blocks: Iterable[Block], page_rows: int, verbose: int | None) -> int:
     rows = 0
     with Bar("Reading rows", None, verbose) as bar:
-        for block in blocks:
-            spread.call(add_block, block, rows)
-            rows += block.rows
+        for group in _grouped(blocks, page_rows // 4):
+            spread.call(add_blocks, group, rows)
+            rows += sum(block.rows for block in group)
+            group.clear()
             bar.update(rows)
     return rows
+
+
+def _grouped(blocks: Iterable[Block], most_rows: int) -> Iterator[list[Block]]:
+    """Whatever is put on the shelf has a fixed cost in time and in memory, so small blocks go together."""
+    group: list[Block] = []
+    for block in blocks:
+        if group and sum(own.rows for own in group) + block.rows > most_rows:
+            yield group
+            group = []
+        group.append(block)
+    yield group
 
 
 def finish(spread: Spread, plan: Plan, specs: dict[str, ColumnSpec], rows: int) -> Paged:
@@ -166,12 +191,14 @@ def _type_columns(store: Store, specs: dict[str, ColumnSpec], sources: list[str]
 
     def one(pair: tuple[str, str], _: int) -> Any:
         (name, source), spec = pair, specs[pair[0]]
-        pages = [(page, list(store.state.parts[page.start][source].values())) for page in store.pages]
+        pages = [(page, store.state.parts_of(page, source)) for page in store.pages]
         try:
             if spec.kind == "category":
                 return _type_levels(store, name, spec, pages)
             for page, parts in pages:
                 page.columns[name] = partial(_joined, parts, spec)
+                if spec.kind == "number" and any(isinstance(part.like, Decimals) for part in parts):
+                    page.floats.add(name)
                 if any(needs_spelling(part.like, spec) or isinstance(part.like, Text) for part in parts):
                     page.columns[name] = _freeze(store, _from_row(page.start, page.columns[name]))
         except BadValue as bad:
@@ -251,7 +278,7 @@ def _check_targets(
     def one(page: Page, _: int) -> tuple[int, tuple[Any, Any]]:
         columns, span = {}, slice(page.start, page.start + page.all_rows)
         for name, spec in specs.items():
-            raws = [part.load() for part in store.state.parts[page.start][name].values()]
+            raws = [part.load() for part in store.state.parts_of(page, name)]
             try:
                 columns[name] = (
                     join_text(raws) if name in labels and stays_text(raws, spec) else convert_all(raws, spec)

@@ -113,7 +113,7 @@ def load(
         return _Reader(file).read(limit, allowance)
     except container.DamagedError as error:
         fault = str(error)
-    except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         fault = f"is not a sound hgb Dataset: {error!s:.200}"
     file.close()
     raise InputError(f"{os.fspath(path)!r} {fault}.")
@@ -193,8 +193,9 @@ class _Reader:
         for saved in saved_pages:
             count, kept = saved["y"][2][0], 0
             bins = None if saved["bins"] is None else self._stored(saved["bins"])
-            for first in range(0, count, size):
-                span = slice(first, min(first + size, count))
+            step = -(-count // -(-count // size))
+            for first in range(0, count, step):
+                span = slice(first, min(first + step, count))
                 page = Page(store.shelf, start + first, span.stop - first, labels=saved["labels"])
                 weighty = self._add_targets(page, saved, span, rows)
                 if self._document["sparse"] is None:

@@ -46,6 +46,7 @@ class Page:
     first_row: int = 0  # among the rows that have weight
     rows: int = 0
     columns: dict[str, Callable[[], Column]] = field(default_factory=dict)
+    floats: set[str] = field(default_factory=set)  # columns that are known to hold floats
     arrays: ChainMap[Any, Kept] = field(default_factory=ChainMap)
     labels: list[str] | None = None  # of a target of text, whose array "y" holds places in this list
 

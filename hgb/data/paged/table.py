@@ -22,8 +22,8 @@ _GATHERED_CELLS = 1 << 19  # in one request
 
 
 def page_rows(limit: int | None, columns: int, threads: int) -> int:
-    """Each thread works on one page at a time, which takes about 100 bytes a row and 3 a column."""
-    affordable = LARGEST_PAGE if limit is None else limit // (6 * threads * (100 + 3 * columns))
+    """Each thread works on one page at a time, which takes about 60 bytes a row and 2 a column."""
+    affordable = LARGEST_PAGE if limit is None else limit // (7 * threads * (60 + 2 * columns))
     return int(np.clip(min(affordable, (1 << 24) // columns), SMALLEST_PAGE, LARGEST_PAGE)) & -64
 
 

@@ -33,7 +33,12 @@ class Text:
     def as_arrow(self) -> Any:
         import pyarrow as pa
 
-        return pa.array(self.values, pa.large_string()) if isinstance(self.values, list) else self.values
+        if not isinstance(self.values, list):
+            return self.values
+        try:
+            return pa.array(self.values, pa.large_string())
+        except UnicodeEncodeError:  # a lone surrogate, which no number or date has; levels are made from the list
+            return pa.array([value.encode(errors="backslashreplace") for value in self.values], pa.large_string())
 
     def counts(self) -> np.ndarray:
         """How many rows use each value."""

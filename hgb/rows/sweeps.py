@@ -21,12 +21,14 @@ from hgb.rows.memory import Sampling, sum_by_leaf
 from hgb.rows.partition import Partition
 from hgb.rows.sample import CHUNK, Projection, Sample
 from hgb.runtime.kernel import Task, invoke, task
-from hgb.runtime.ops import bits, load, store, truths, where
+from hgb.runtime.ops import bits, count_bits, load, store, truths, where
 from hgb.runtime.struct import Bytes2, Floats, Ints, Ints2, Struct, aligned, round_up
 from hgb.runtime.team import Team
 from hgb.tree.gain import Rules
 from hgb.tree.grower import Grower, Shape
 from hgb.tree.histogram import Layout, Scales
+
+_FEW_ROWS = 1024  # of a leaf in a page; so few do not repay unpacking a histogram
 
 
 def page_labels(page: Page) -> Labels:
@@ -96,6 +98,7 @@ class Plan:
     by_gradient: bool
     probe_step: int  # between the words of rows from which the threshold for sampling is found
     probed_rows: int
+    batch: int  # the most histograms that one sweep fills
 
 
 class _Sweeper(Struct):
@@ -103,7 +106,8 @@ class _Sweeper(Struct):
 
     filler: fill.Filler
     exact: Sample
-    fill_shard: Task
+    fill_many: Task
+    fill_few: Task
     splits: Splits  # still to be applied
     sets: Bytes2
     first_split: int
@@ -124,7 +128,9 @@ class _Sweeper(Struct):
         exact = Sample(words, Scales(factors=np.ones(2 * plan.width))) if self.derived else self.drawn
         self.partition, self.team, self.words = _partition(rows, 2), Team(1), int(layout.starts[-1])
         self.partition.bins = Bins.dense(lowest[:, None].copy(), rows)  # from which the filler bundles features
-        super().__init__(filler=fill.Filler(self.grower, self.partition, self.drawn, 1), exact=exact, width=plan.width)
+        super().__init__(
+            filler=fill.Filler(self.grower, self.partition, self.drawn, plan.batch), exact=exact, width=plan.width
+        )
         self.filler.pending_split = -1
         self._buffers: dict[str, np.ndarray] = {}
 
@@ -170,20 +176,25 @@ def _relabel(job: _Sweeper, _: int, __: int) -> None:
 
 @task
 def _fill(job: _Sweeper, _: int, __: int) -> None:
-    """Each wanted leaf in turn stands in the partition as leaf 0."""
-    filler, partition = job.filler, job.filler.partition
+    """Each wanted leaf in turn stands in the partition as leaf 0, and has the filler's histogram of one thread."""
+    filler, partition, chosen = job.filler, job.filler.partition, job.filler.sample.chosen
     labels, firsts, masks, span = partition.labels, partition.firsts[0], partition.masks[0], partition.spans[0, 0]
     for request in range(len(job.leaves)):
-        leaf, words = job.leaves[request], 0
+        leaf, words, rows = job.leaves[request], 0, 0
         for row in range(0, len(labels), WORD):
-            mask = bits(load(labels, row, WORD) == leaf)
+            mask = bits(load(labels, row, WORD) == leaf) & chosen[row >> 6]
             firsts[words], masks[words] = row, mask
-            words += mask != 0
+            words, rows = words + (mask != 0), rows + count_bits(mask)
         span.start, span.words = 0, words
-        if words:
-            invoke(job.fill_shard, filler, 0, 0)
-            for bundle in range(len(filler.bundles.heights)):
-                fold(filler.bundles, bundle, filler.own[0], filler.layout, job.histograms[request], True)
+        invoke(where(rows > _FEW_ROWS, job.fill_many, job.fill_few), filler, 0, request)
+
+
+@task
+def _collect(job: _Sweeper, add: int, _: int) -> None:
+    filler = job.filler
+    for request in range(len(job.leaves)):
+        for bundle in range(len(filler.bundles.heights)):
+            fold(filler.bundles, bundle, filler.own[request], filler.layout, job.histograms[request], add != 0)
 
 
 @task
@@ -331,7 +342,8 @@ class Growth(Scores):
         for sweeper in self._sweepers:
             sweeper.drawn.scales.factors[:], sweeper.grower.columns.in_tree[:] = factors, in_tree
             sweeper.drawn.scales.packed, sweeper.drawn.counts[:] = packed, 0
-            sweeper.fill_shard = fill.fill_shard.using(fill.add_packed_cells if packed else fill.add_wide_cells)
+            sweeper.fill_few = fill.fill_shard.using(fill.add_wide_cells)
+            sweeper.fill_many = fill.fill_shard.using(fill.add_packed_cells) if packed else sweeper.fill_few
 
         def one(page: Page, sweeper: _Sweeper) -> np.ndarray:
             labels = sweeper.partition.labels = page.draft("leaves", blank=True)
@@ -344,13 +356,13 @@ class Growth(Scores):
         return sum(sums), histograms
 
     def _filling(self, leaves: np.ndarray, work: Callable[[Page, _Sweeper], Any]) -> tuple[list[Any], np.ndarray]:
-        totals = [sweeper.buffer("totals", (len(leaves), sweeper.words), np.int64) for sweeper in self._sweepers]
-        for sweeper, own in zip(self._sweepers, totals, strict=True):
-            sweeper.leaves, sweeper.histograms, own[...] = leaves, own, 0
+        totals = self._sweepers[0].buffer("totals", (len(leaves), self._sweepers[0].words), np.int64)
+        for sweeper in self._sweepers:
+            sweeper.leaves, sweeper.histograms = leaves, totals
         results = self._sweep(work)
-        for own in totals[1:]:
-            totals[0] += own
-        return results, totals[0]
+        for at, sweeper in enumerate(self._sweepers):
+            _collect(sweeper, at)
+        return results, totals
 
     def _fill(self, page: Page, sweeper: _Sweeper) -> None:
         self._point(page, sweeper, False)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hgb.runtime.kernel import task
-from hgb.runtime.ops import where
+from hgb.runtime.ops import maximum, where
 from hgb.runtime.struct import Ints, Ints2, Struct
 
 _EXPONENTS, _LOW_BITS = 2048, 26
@@ -17,10 +17,12 @@ _EXPONENTS, _LOW_BITS = 2048, 26
 class _Sum(Struct):
     words: Ints  # the floats' bits
     buckets: Ints2  # by exponent: the low and the high bits of the signed mantissas
+    highest: int
 
 
 @task
 def _add_by_exponent(job: _Sum, _: int, __: int) -> None:
+    highest = 0
     for at in range(len(job.words)):
         word = job.words[at]
         exponent, sign = word >> 52 & _EXPONENTS - 1, word >> 63
@@ -29,13 +31,15 @@ def _add_by_exponent(job: _Sum, _: int, __: int) -> None:
         mantissa = (mantissa ^ sign) - sign
         job.buckets[exponent, 0] += mantissa & (1 << _LOW_BITS) - 1
         job.buckets[exponent, 1] += mantissa >> _LOW_BITS
+        highest = maximum(exponent, highest)
+    job.highest = highest
 
 
 def _exact_sum(values: np.ndarray) -> Fraction | float:
     job = _Sum(words=np.ascontiguousarray(values, np.float64).view(np.int64))
     buckets = job.buckets = np.zeros((_EXPONENTS, 2), np.int64)
     _add_by_exponent(job)
-    if buckets[-1].any():  # an infinity or a NaN
+    if job.highest == _EXPONENTS - 1:  # an infinity or a NaN
         return math.nan
     used = np.flatnonzero(buckets[:, 0] | buckets[:, 1])
     parts = zip(used.tolist(), buckets[used].tolist(), strict=True)

@@ -36,7 +36,7 @@ def as_dataset(data: Any, params: dict[str, Any], schema: Schema | None, **roles
 @contextmanager
 def read_eval_sets(eval_set: Any, dataset: Dataset, params: dict[str, Any]) -> Iterator[list[Labelled]]:
     items = [] if eval_set is None else eval_set if isinstance(eval_set, list) else [eval_set]
-    if len(items) in (2, 3) and getattr(items[1], "ndim", None) == 1:
+    if len(items) in (2, 3) and _is_one_column(items[1]):
         raise InputError("eval_set is a list of sets, so one set must be a tuple: pass (X, y), not [X, y].")
     with ExitStack() as stack:
         sets = []
@@ -51,6 +51,11 @@ def read_eval_sets(eval_set: Any, dataset: Dataset, params: dict[str, Any]) -> I
             if sets[-1] is not item:
                 stack.callback(sets[-1].close)
         yield sets
+
+
+def _is_one_column(item: Any) -> bool:
+    is_list = isinstance(item, list) and len(item) > 0
+    return isinstance(item[0], int | float) if is_list else getattr(item, "ndim", None) == 1
 
 
 def _read_labelled(item: Any, schema: Schema, like: Targets, params: dict[str, Any]) -> Labelled:

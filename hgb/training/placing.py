@@ -19,6 +19,7 @@ from hgb.training.problem import Problem, pose
 
 _SURELY_FITS = 64 << 20  # so that a small fit does not ask the system
 _TRIALS_IN_MEMORY = 32 << 20  # however low the limit: the trials of a small table would crawl in pages
+_AFTER_TRIALS = 0.6  # of what is spare, as the best trial and its sample are kept
 _RESIDENT_SHARE = 0.3  # of what is spare; the rest is for the pages being worked on, and for histograms
 
 
@@ -80,6 +81,7 @@ def placed(
         yield problem or in_memory()
         return
     problem, n_jobs = None, params.get("n_jobs")
+    spare *= _AFTER_TRIALS if fit.probes(params) else 1
     room = None if limit is None and dataset.is_remote else _RESIDENT_SHARE * spare
     with ExitStack() as stack:
         sets = []

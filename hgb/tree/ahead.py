@@ -76,7 +76,7 @@ class Lookahead(Struct):
 
     def _split(self, nodes: list[int]) -> list[list[int]]:
         """Split as many of the nodes as the pool and the batch allow, and return the requests."""
-        grower = self.grower
+        grower, nodes = self.grower, nodes[: min(self._batch, len(self.grower.free_slots) // 2)]
         requests: list[list[int]] = []
         for node in nodes:
             if len(requests) + 2 > self._batch or not self._free_slots(set(nodes) if requests else {node}):

@@ -5,6 +5,7 @@ Text is parsed once. Blocks wait on the shelf until every row has had its say in
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -132,9 +133,9 @@ def read_files(plan: Plan, options: ReadOptions, allowance: Allowance, page_rows
         raise
 
 
-def _read(spread: Spread, blocks: Iterable[Block], page_rows: int, verbose: int | None) -> int:
+def _read(spread: Spread, blocks: Any, page_rows: int, verbose: int | None) -> int:
     rows = 0
-    with Bar("Reading rows", None, verbose) as bar:
+    with closing(blocks), Bar("Reading rows", None, verbose) as bar:
         for group in _grouped(blocks, page_rows // 4):
             spread.call(add_blocks, group, rows)
             rows += sum(block.rows for block in group)

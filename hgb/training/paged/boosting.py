@@ -18,6 +18,7 @@ from hgb.rows.memory import may_pack
 from hgb.rows.paged import PagedRows, ask
 from hgb.rows.sample import probe_step
 from hgb.rows.sweeps import Growth, Plan, Scores
+from hgb.runtime import memory
 from hgb.runtime.team import Team
 from hgb.training.boosting import Boosting
 from hgb.training.paged.problem import PagedProblem, marks
@@ -91,8 +92,11 @@ class PagedBoosting(Boosting):
 
     def _hold_rows(self, team: Team) -> None:
         problem, settings, features = self.problem, self.settings, self.problem.features
+        memory.release()
         grower = self._grower(Team(1), _TRIED_LEAVES, int(problem.spare / 8 / settings.n_models))
         words, layout = -(-problem.bins.rows // WORD), grower.search.layout
+        room = min(_BATCH_BYTES, problem.spare / 8 / (team.threads + 1) / settings.n_models)
+        batch = int(np.clip(room // (8 * layout.starts[-1]), 4, max(grower.max_leaves // 2, 4)))
         plan = Plan(
             problem.loss,
             np.array([feature.height for feature in features]),
@@ -105,8 +109,8 @@ class PagedBoosting(Boosting):
             settings.sampling == "gradient",
             probe_step(words),
             WORD * -(-words // probe_step(words)),
+            batch,
         )
-        batch = max(4, int(min(_BATCH_BYTES, problem.spare / 8 / (team.threads + 1)) // (8 * layout.starts[-1])))
         leaves = max(grower.max_leaves, int(self.start.trees.headers["splits"].max(initial=0)) + 1)
         first = partial(_first_scores, _Sendable(replace(self.start, notes={})), problem.schema)
         spread = problem.bins.spread.branch()  # type: ignore[attr-defined]

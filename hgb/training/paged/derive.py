@@ -13,13 +13,14 @@ from hgb.data.paged.store import Page, Spread, Store
 from hgb.data.table import Numbers, Schema
 from hgb.params import Settings
 from hgb.rows.sweeps import page_labels
+from hgb.runtime import memory
 from hgb.runtime.team import Team
 from hgb.training import statistics
 from hgb.training.derive import Deriver
 from hgb.training.paged.problem import PagedBins, PagedProblem, Training, marks
 from hgb.training.statistics import SLOTS, Recipe
 
-_SUMMED_CELLS = 1 << 20  # with more keys, each sweep takes fewer slots
+_SUMMED_CELLS = 1 << 21  # with more keys, or less memory, each sweep takes fewer slots
 
 
 class PagedDeriver(Deriver):
@@ -54,10 +55,12 @@ class PagedDeriver(Deriver):
         _ = problem.kin
         spread.map(_deal, recipe, seed, training)
         cutter = Cutter(spread, problem.bins.rows, False, self._max_bins, self._team.threads)
+        cells = int(min(_SUMMED_CELLS, problem.spare / 32 / (self._team.threads + 4)))
         for indices in encoded:
+            memory.release()
             keys = np.unique(np.concatenate(spread.call(_keys, problem.schema, indices)))
             counts = spread.add_up(_number, problem.schema, indices, keys, len(recipe.names))
-            sums = _run_through(spread, len(keys), len(recipe.names))
+            sums = _run_through(spread, len(keys), len(recipe.names), cells)
             reads = [partial(_running, channel) for channel in range(len(recipe.names))] + [partial(_others, counts)]
             edges = cutter.edges(reads)
             spread.map(_bin, indices, reads, edges)
@@ -124,9 +127,9 @@ def _number(page: Page, schema: Schema, indices: tuple[int, ...], keys: np.ndarr
     return np.bincount(codes, page["terms"][:, -1] > 0, len(keys))
 
 
-def _run_through(spread: Spread, keys: int, channels: int) -> np.ndarray:
+def _run_through(spread: Spread, keys: int, channels: int, cells: int) -> np.ndarray:
     """Write each row's statistics from the slots before its own, and return each key's sums over all."""
-    before, step = np.zeros((keys, channels + 1)), max(1, _SUMMED_CELLS // (keys * (channels + 1)))
+    before, step = np.zeros((keys, channels + 1)), max(1, cells // (keys * (channels + 1)))
     for first in range(0, SLOTS + 1, step):
         count = min(step, SLOTS + 1 - first)
         by_slot: Any = sum(spread.call(_sum_slots, first, count, before.shape))

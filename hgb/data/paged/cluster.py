@@ -1,6 +1,7 @@
 """Pages on Dask's workers. Each worker holds its partitions in an actor, which runs what a `Spread` sends it."""
 
 import contextlib
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -59,7 +60,11 @@ class Cluster:
 
     def __init__(self, client: Any, partitions: Sequence[Any]) -> None:
         """`partitions` are delayed. Each stays on the worker that computes it, unless that has over its share."""
-        self._client, self._futures, self._actors = client, {}, {}
+        self._client = client
+        self._futures: dict[str, Any] = {}
+        self._actors: dict[str, Any] = {}
+        self._release = weakref.finalize(self, _cancel, client, self._futures)
+        self._release.atexit = False
         self._dropped: deque[int] = deque()
         self._distributed = import_extra("distributed", "dask")
         if not client.nthreads():
@@ -110,9 +115,13 @@ class Cluster:
         self._dropped.append(key)
 
     def close(self) -> None:
-        if self._client.status == "running":
-            self._client.cancel(list(self._futures.values()))
-        self._actors.clear()
+        self._release()
+
+
+def _cancel(client: Any, futures: dict[str, Any]) -> None:
+    """Without waiting, as the garbage collector may call it on any thread."""
+    if client.status == "running":
+        client.loop.add_callback(client.cancel, list(futures.values()), asynchronous=True)
 
 
 def _deal(holders: Any, futures: list[Any], threads: dict[str, int]) -> dict[str, list[int]]:

@@ -17,8 +17,7 @@ from hgb.training.problem import Problem
 SMALL_ROWS = 4000  # one inner hold-out of a smaller table is too noisy to stop on
 TRIAL_ROWS = 120_000
 _LOWEST_RATE = 0.06
-_FEWER_COLUMNS = {"colsample_bytree": 0.6, "colsample_bynode": 0.8}
-_TRIED = ("category_pairs", "number_pairs", *_FEWER_COLUMNS)
+_TRIED = ("category_pairs", "number_pairs")
 
 
 class _Haltable(Control):
@@ -28,20 +27,6 @@ class _Haltable(Control):
 
     def spent(self, share: float) -> bool:
         return self.halted.is_set() or super().spent(share)
-
-
-class _SamplingProber(Prober):
-    def choose_features(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Trees that each see fewer columns differ more and so average better. They win unless clearly worse alone."""
-        params = super().choose_features(params)
-        if not self.best or len(self._problem.features) <= 5 or _FEWER_COLUMNS.keys() & self._given.keys():
-            return params
-        loss = self.best.outcome.best
-        return (
-            params | _FEWER_COLUMNS
-            if self._run(params | _FEWER_COLUMNS).outcome.best < loss + 0.003 * abs(loss)
-            else params
-        )
 
 
 def quick_plan(
@@ -73,7 +58,7 @@ def _try_briefly(problem: Problem, params: dict[str, Any], began: float, halted:
         completed = presets.complete(tried, given)
         control = _Haltable(Settings(**completed), began=began)
         control.halted = halted
-        prober = _SamplingProber(tried, given, Deriver(tried, control.settings, team), control, team)
+        prober = Prober(tried, given, Deriver(tried, control.settings, team), control, team)
         chosen = prober.choose_features(completed)
     if control.stopped == "interrupt":
         raise KeyboardInterrupt

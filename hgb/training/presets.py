@@ -49,12 +49,13 @@ def _balanced(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
     chosen = {
         "max_leaves": int(np.clip(31 * (rows / 40_000) ** 0.7, 31, 255)),
         "min_samples_leaf": int(np.clip(rows // 20, 1, 5) * problem.count / rows),
-        "reg_lambda": unit * (min(3.0, 3 * (3 / outputs) ** 1.5) if shared else 3.0 if rows < 100_000 else 15.0),
+        "reg_lambda": unit * (min(1.0, 3 * (3 / outputs) ** 1.5) if shared else 1.0 if rows < 100_000 else 15.0),
         "category_smoothing": unit * 20,
-        "max_cuts": 16 if rows >= 1000 else None,
+        "max_cuts": None if not 1000 <= rows < 100_000 else 16 if rows < 20_000 else 64,
         "sampling": "gradient",
         "subsample": _gradient_share(problem) if given.get("sampling") != "uniform" else 0.8,
-        "colsample_bynode": 0.5 if len(problem.features) > 3 else 1.0,
+        "colsample_bytree": 0.7 if len(problem.features) > 5 and given.get("n_estimators", 200) >= 200 else 1.0,
+        "colsample_bynode": 0.7 if len(problem.features) > 3 else 1.0,
         "vector_leaves": shared,
         "target_statistics": True,
     }
@@ -67,7 +68,7 @@ def _balanced(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def final_rate(problem: Problem) -> float:
-    return float(f"{np.clip(0.04 * (problem.bins.rows / 100_000) ** 0.35, 0.04, 0.15):.2g}")
+    return float(f"{np.clip(0.04 * (problem.bins.rows / 100_000) ** 0.35, 0.03, 0.15):.2g}")
 
 
 def _some_labels(problem: Problem) -> Labels:

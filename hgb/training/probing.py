@@ -16,6 +16,7 @@ from hgb.training.problem import Problem
 
 HELD_OUT_ROWS = 4000  # smaller tables use more folds, to measure on about this many rows
 SCREENING_ROWS = 12_000
+RICH_ROUNDS = 150  # a trial that improves for longer has found much to learn, and finer trees may learn more
 RACE_CELLS = 3e7  # larger tables try no alternatives to the rules
 
 
@@ -38,14 +39,14 @@ class Prober:
         self._races = problem.bins.cells < RACE_CELLS * (10 if self._thorough else 1)
         self.best: Trial | None = None
 
-    def _try(self, **changes: Any) -> bool:
-        """Keep the changes if they lower the held-out loss. What the user set is never changed."""
+    def _try(self, margin: float = 0.0, **changes: Any) -> bool:
+        """Keep the changes if they lower the held-out loss by a share of `margin`. What the user set stays."""
         assert self.best
         changes = {name: value for name, value in changes.items() if name not in self._given and value}
         if not changes or self._control.stopped or self._control.spent(0.25):
             return False
         trial = self._run(self.best.params | changes)
-        better = trial.outcome.best < self.best.outcome.best
+        better = trial.outcome.best < self.best.outcome.best - margin * abs(self.best.outcome.best)
         if better:
             self.best = trial
         return better
@@ -98,7 +99,13 @@ class Prober:
         if leaves is None or "max_leaves" in self._given:
             return
         if self._problem.bins.rows < 150_000 or self._thorough:
-            self._try(max_leaves=max(leaves // 4 + 1, 4), reg_lambda=3 * reg_lambda)
+            rounds = self.best.outcome.rounds
+            # Large trees gain more than small ones from the final run's lower rate and averaging, hence the margin.
+            larger = rounds > RICH_ROUNDS and self._try(max_leaves=3 * leaves)
+            if not larger:
+                self._try(0.005, max_leaves=max(leaves // 4 + 1, 4), reg_lambda=3 * reg_lambda)
+            if self.best.params["max_cuts"] and (rounds > 2 * RICH_ROUNDS or self._thorough):
+                self._try(max_cuts=255)
         if self._thorough:
             self._try(max_leaves=2 * self.best.params["max_leaves"])
             for name, values in (

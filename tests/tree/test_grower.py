@@ -114,3 +114,12 @@ def test_missing_can_be_parted_from_all_values():
     x = np.array([[1.0], [np.nan]] * 50)
     model = plain(n_estimators=5).fit(x, np.isnan(x[:, 0]))
     assert model.predict(np.array([[np.nan], [-np.inf], [1], [np.inf]])).tolist() == [True, False, False, False]
+
+
+def test_max_cuts_tries_few_thresholds_in_a_node_and_all_in_time():
+    x = np.column_stack([np.arange(2550) // 10, np.arange(2550) % 2])
+    y = (x[:, 0] > 100) + x[:, 1] / 4
+    model = plain("squared_error", n_estimators=200, learning_rate=1e-4, max_leaves=3, max_cuts=16).fit(x, y)
+    nodes = model.trees_to_frame()
+    assert sorted(set(nodes.query("node == 0").threshold)) == list(np.arange(93.5, 109))
+    assert (nodes.feature == "x1").sum() > 50  # a flag keeps its one threshold

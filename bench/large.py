@@ -138,7 +138,7 @@ def with_dask(path, fit):
     import dask.dataframe as dd
     from distributed import Client, wait
 
-    client = Client(n_workers=THREADS, threads_per_worker=1, dashboard_address=None, direct_to_workers=True)
+    client = Client(n_workers=THREADS, threads_per_worker=1, dashboard_address="127.0.0.1:0", direct_to_workers=True)
     frame = dd.from_map(part, range(1, rows_in(path) // PART_ROWS + 1), meta=part(0, 0)).persist()
     wait(frame)
     return time.perf_counter(), fit(client, frame)

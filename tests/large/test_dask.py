@@ -22,7 +22,7 @@ def client():
         "threads_per_worker": 1,
         "processes": True,
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
     }
     with LocalCluster(**settings, silence_logs=50) as cluster, Client(cluster) as client:
         yield client

@@ -200,6 +200,7 @@ def compare(names, path, repeats):
     for _ in range(repeats):
         for name in names:
             results[name].append(run_apart(name, path))
+            print(name, results[name][-1], file=sys.stderr)
     idle = run_apart("idle hgb", path)["peak"]
     print(f"\n{rows_in(path):,} rows, {path.stat().st_size / 1e6:,.0f} MB; after `import hgb`: {idle / 1e6:.0f} MB")
     print("| | Process, s | Fit alone, s | Peak, MB | Test log loss |\n|---|---|---|---|---|")

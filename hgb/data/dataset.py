@@ -193,7 +193,8 @@ class Dataset(Labelled):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the bins, the targets and the columns to one file, which holds no code."""
         sparse = is_sparse(self.table.matrix)
-        paged = Labelled.in_pages(self, None, None) if sparse else self.in_pages(None, None)
+        rows = Labelled((replace(self.table, matrix=None), self.all_targets)) if sparse else self
+        paged = rows.in_pages(None, None)
         saved.save(path, paged, self.features, self.max_bins, self.table.matrix if sparse else None)
 
     @classmethod

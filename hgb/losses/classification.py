@@ -90,7 +90,7 @@ class ClassLoss(PointwiseLoss):
 
     def encoding_targets(self, labels: Labels, outputs: int) -> np.ndarray:
         if self.kind(outputs) == "multiclass":
-            return (labels.y[:, None] == np.arange(outputs)).astype(np.float64)
+            return (labels.y == np.arange(outputs)[:, None]).astype(np.float64).T  # it is read column by column
         return columns(labels.y)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:

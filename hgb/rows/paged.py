@@ -10,7 +10,7 @@ from hgb.model.trees import Tree
 from hgb.rows import sample
 from hgb.rows.memory import not_finite
 from hgb.rows.sample import Sample
-from hgb.rows.sweeps import Plan
+from hgb.rows.sweeper import Plan
 from hgb.runtime.kernel import task
 from hgb.runtime.random import derive
 from hgb.runtime.struct import Floats, Struct
@@ -95,7 +95,9 @@ class PagedRows(Struct):
 
     def _threshold(self, probed: np.ndarray) -> tuple[float, float, float]:
         marks = np.packbits(probed[-1, :, 0] > 0, bitorder="little").view(np.int64)
-        rows = Sample(marks, self.scales, rate=self._plan.rate, gradients=probed[:-1].reshape(len(probed) - 1, -1))
+        rows = Sample(
+            marks, self.scales, rate=self._plan.sampling.rate, gradients=probed[:-1].reshape(len(probed) - 1, -1)
+        )
         rows.probe_step = 1
         sample.find_threshold(rows)
         return rows.threshold, rows.hessian_unit, rows.gradient_unit

@@ -86,7 +86,7 @@ def placed(
     with ExitStack() as stack:
         sets = []
         for own in dataset, *evals:
-            pages = own.in_pages(limit, n_jobs) if own is dataset else Labelled.in_pages(own, limit, n_jobs)
+            pages = own.in_pages(limit, n_jobs)
             if not own.paged:
                 stack.enter_context(pages.spread)
             share = room and room * pages.rows / rows

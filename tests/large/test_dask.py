@@ -40,6 +40,11 @@ def test_workers_give_the_model_that_memory_gives(name, frame, spread):
     assert_same(fitted(spread, *FITS[name]), fitted(frame, *FITS[name]), frame)
 
 
+def test_a_worker_without_rows(frame, client):
+    lopsided = dd.from_map(lambda part: part, [frame[:0], frame[:900]], meta=frame[:0])
+    assert_same(fitted(lopsided, *FITS["vector leaves"]), fitted(frame[:900], *FITS["vector leaves"]), frame)
+
+
 def test_predictions(frame, spread):
     model = fitted(frame, *FITS["counts"])
     np.testing.assert_array_equal(model.predict(spread), model.predict(frame))

@@ -4,7 +4,6 @@ import sys
 import tempfile
 
 import numpy as np
-import pandas as pd
 import psutil
 import pytest
 import scipy.sparse
@@ -119,6 +118,13 @@ def test_a_sparse_matrix_is_refused_if_it_does_not_fit():
         hgb.Booster(**PLAIN, memory_limit="100kB").fit(x, y)
 
 
+def test_a_sparse_evaluation_set_beside_pages():
+    x = scipy.sparse.random_array((5000, 9), density=0.3, format="csr", random_state=0)
+    arguments = {"data": x.toarray(), "y": x.sum(axis=1), "eval_set": (x[:99], x[:99].sum(axis=1))}
+    expected = hgb.Booster(**PLAIN).fit(**arguments)
+    assert_same(hgb.Booster(**PLAIN, memory_limit="100kB").fit(**arguments), expected, x)
+
+
 def test_the_default_limit_follows_a_container(tmp_path, monkeypatch, frame, paged_trees):
     (tmp_path / "memory.max").write_text("3000000\n")
     (tmp_path / "memory.stat").write_text("anon 1000000\nfile 1500000\n")
@@ -205,6 +211,4 @@ def test_the_command_line_pages(csv, frame, tmp_path, paged_trees):
     with pytest.raises(SystemExit, match="0"):
         main(["train", str(csv), *options])
     assert paged_trees
-    assert_same(
-        hgb.load(tmp_path / "model"), hgb.Booster(n_estimators=3).fit(pd.DataFrame(frame), target="sold"), frame
-    )
+    assert_same(hgb.load(tmp_path / "model"), hgb.Booster(n_estimators=3).fit(frame, target="sold"), frame)

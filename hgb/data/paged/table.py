@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hgb.data.arrays import from_objects, is_sparse
+from hgb.data.arrays import from_objects
 from hgb.data.convert import join
 from hgb.data.paged.store import Allowance, Here, Lazy, Page, Spread, Store
 from hgb.data.raw import Text
@@ -165,7 +165,7 @@ def _slice(store: Store, table: Table, targets: Targets, size: int) -> None:
     for start in range(0, table.rows, size):
         rows = slice(start, start + size)
         page = Page(store.shelf, start, min(size, table.rows - start))
-        if not is_sparse(table.matrix):
+        if table.columns or table.matrix is not None:
             part = table.take(rows)
             page.columns = {name: partial(part.column, index) for index, name in enumerate(table.schema.names)}
         own = targets.take(rows)

@@ -14,10 +14,11 @@ from hgb.data.table import Schema
 from hgb.model import store as model_file
 from hgb.model.model import Model, merge
 from hgb.model.trees import Tree, Trees
-from hgb.rows.memory import may_pack
+from hgb.rows.memory import Sampling, may_pack
 from hgb.rows.paged import PagedRows, ask
 from hgb.rows.sample import probe_step
-from hgb.rows.sweeps import Growth, Plan, Scores
+from hgb.rows.sweeper import Plan
+from hgb.rows.sweeps import Growth, Scores
 from hgb.runtime import memory
 from hgb.runtime.team import Team
 from hgb.training.boosting import Boosting
@@ -105,8 +106,7 @@ class PagedBoosting(Boosting):
             problem.outputs,
             self._width,
             problem.count,
-            settings.subsample,
-            settings.sampling == "gradient",
+            Sampling(rate=settings.subsample, by_gradient=settings.sampling == "gradient"),
             probe_step(words),
             WORD * -(-words // probe_step(words)),
             batch,

@@ -12,7 +12,7 @@ from hgb.data.paged.cutting import Cutter, page_bins
 from hgb.data.paged.store import Page, Spread, Store
 from hgb.data.table import Numbers, Schema
 from hgb.params import Settings
-from hgb.rows.sweeps import page_labels
+from hgb.rows.sweeper import page_labels
 from hgb.runtime import memory
 from hgb.runtime.team import Team
 from hgb.training import statistics

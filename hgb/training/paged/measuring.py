@@ -10,7 +10,7 @@ from hgb.data.paged.store import Page, Store, in_order
 from hgb.errors import InputError
 from hgb.losses.base import Labels
 from hgb.metrics.registry import Metric
-from hgb.rows.sweeps import page_labels
+from hgb.rows.sweeper import page_labels
 from hgb.runtime.team import Team
 from hgb.training.paged.boosting import PagedScored
 from hgb.training.paged.problem import Training, marks

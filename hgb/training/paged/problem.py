@@ -17,7 +17,7 @@ from hgb.data.table import Schema
 from hgb.errors import InputError
 from hgb.losses.base import Labels, Loss, Summable, Terms
 from hgb.model.model import Model
-from hgb.rows.sweeps import page_labels
+from hgb.rows.sweeper import page_labels
 from hgb.runtime.sums import exact_sums, rounded
 from hgb.training.holdout import HashedShare, row_draws
 from hgb.training.problem import Problem, Rows, _class_factors, check_eval_set, check_offset, repeats_of, settle_loss

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 # What CI runs again with bounds checks, and again for a processor without vector extensions.
@@ -6,6 +8,7 @@ KERNEL_TESTS = ("tree", "rows", "model", "losses", "metrics", "test_binning.py",
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "kernels: exercises compiled code in this process")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore", and tests send it
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -44,7 +44,7 @@ def test_ctrl_c_ends_a_long_round(long_second_round):
     labels, begun = long_second_round
     threading.Thread(target=lambda: begun.wait() and _thread.interrupt_main()).start()
     with pytest.warns(UserWarning, match="has 1 rounds"):
-        plain("log_loss", max_leaves=2).fit(X, labels)
+        plain("log_loss", n_estimators=2, max_leaves=2).fit(X, labels)
 
 
 @pytest.mark.parametrize("preset", ["plain", "balanced"])

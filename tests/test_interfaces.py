@@ -166,3 +166,13 @@ def test_a_forked_child_gets_the_parents_result(predict, frame):
     child.join(60)
     child.kill()
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("copy", [False, True])
+def test_a_wide_frame_is_its_array(copy):
+    X = np.random.default_rng(0).integers(2**60, 2**60 + 9, (ROWS, 40))
+    y, wide = (X[:, 33] - 2**60) / 2, pd.DataFrame(X, copy=copy)
+    expected = hgb.Booster(n_estimators=5).fit(X, y).predict(X)
+    model = hgb.Booster(n_estimators=5).fit(wide, y)
+    for same in wide, wide.iloc[:, ::-1], wide.assign(extra=0.5), wide.astype({3: "Int64"}):
+        np.testing.assert_array_equal(model.predict(same), expected)

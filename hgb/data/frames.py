@@ -9,13 +9,25 @@ from hgb.data.raw import Raw, Source, Text
 from hgb.data.table import Numbers
 
 FEW_ROWS = 8  # up to here, one conversion of a whole pandas frame is quicker than fetching its columns
+_MANY_COLUMNS = 16
 
 
 def pandas_source(frame: Any) -> Source:
     names = [str(name) for name in frame.columns.tolist()]
     source = Columns(names, len(frame), lambda i: from_pandas(frame.iloc[:, i]))
+    if len(names) >= _MANY_COLUMNS and _is_one_array(frame):
+        matrix = frame.to_numpy()
+        source.read = lambda i: from_numpy(matrix[:, i])
     source.index = frame.index
     return source
+
+
+def _is_one_array(frame: Any) -> bool:
+    """Whether `to_numpy` gives a view of numbers. Its columns are far quicker to fetch than the frame's."""
+    dtypes, row = set(frame.dtypes.tolist()), frame.iloc[:1]
+    if len(dtypes) > 1 or not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return False
+    return np.may_share_memory(row.to_numpy(), row.to_numpy())
 
 
 def few_pandas_rows(frame: Any, all_numbers: bool) -> Source:

@@ -119,10 +119,12 @@ def find_layout(path: Path, head: bytes, sep: str | None) -> Layout:
 
 
 def _sniff(head: bytes) -> str:
-    from clevercsv import Detector
-
     lines = head[:_SNIFFED_BYTES].decode(errors="replace").replace("\0", "").splitlines()[:_SAMPLE_ROWS]
     sample = "\n".join(lines[:-1] if len(lines) > 2 and len(head) > _SNIFFED_BYTES else lines)
+    if not re.search(r"[;\t|]", sample):  # nothing to choose between, and the sniffer is slow to import
+        return ","
+    from clevercsv import Detector
+
     found = Detector().detect(sample, delimiters=list(",;\t|"))
     return getattr(found, "delimiter", None) or ","
 

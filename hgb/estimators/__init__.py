@@ -1,9 +1,9 @@
 """scikit-learn estimators on hgb's trees. docs/estimators.md describes them."""
 
-import importlib.util
+# ruff: noqa: E402
+from hgb.runtime.extras import import_extra
 
-if importlib.util.find_spec("sklearn") is None:
-    raise ImportError("hgb.estimators needs scikit-learn: pip install 'hgb[sklearn]'")
+import_extra("sklearn", "sklearn")
 
 from hgb.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from hgb.estimators.bagging import BaggingClassifier, BaggingRegressor

@@ -80,6 +80,7 @@ class _Bagging(Averaging):
         peer = getattr(self, "bagging_", None) if self.warm_start else None
         params = {name: value for name, value in self.get_params(deep=False).items() if name != "voting"}
         params["estimator"] = Voter(self.estimator) if hard else self.estimator
+        params["max_samples"] = self.max_samples or self._peer().max_samples  # the default was 1.0 before 1.8
         if hasattr(X, "iloc"):  # scikit-learn would pair the rows by position, whatever their index
             read_targets(checked_target(self, y), sample_weight, len(X), X.index)
         with as_input_errors():

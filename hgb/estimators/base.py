@@ -91,6 +91,8 @@ class Ensemble(Estimator):
 
     def _check_parameters(self) -> None:
         constraints = self._peer._parameter_constraints | self._own_constraints
+        if "max_samples" in constraints:  # before 1.8, scikit-learn's bagging took no None
+            constraints["max_samples"] = [*constraints["max_samples"], None]
         with as_input_errors():
             validate_parameter_constraints(constraints, vars(self), type(self).__name__)
         if getattr(self, "ccp_alpha", 0):

@@ -19,7 +19,7 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticErro
 
 def import_model(path: str | os.PathLike[str], columns: Any, categories: Any) -> Model:
     hints, label = _hints(columns, categories), repr(os.fspath(path))
-    with open(path, "rb") as file:
+    with open(os.path.expanduser(path), "rb") as file:
         start = file.read(256)  # a wrong file may be huge
         library = "LightGBM" if start.startswith((b"tree\n", b"tree\r\n")) else "XGBoost"
         if library == "XGBoost" and not (start.lstrip().startswith(b"{") and start.lstrip()[1:].lstrip()[:1] == b'"'):

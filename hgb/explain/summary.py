@@ -21,10 +21,11 @@ def bars(values: dict[str, float], form: str) -> list[str]:
 
     names, figures = [printable(name) for name in values], [format(value, form) for value in values.values()]
     widest, longest = max(map(cell_len, names), default=0), max(map(len, figures), default=0)
-    scale = _BAR / max([*values.values(), 1e-300])
+    lengths = [value if 0 < value < np.inf else 0.0 for value in values.values()]
+    scale = _BAR / max([*lengths, 1e-300])
     return [
-        f"{name}{' ' * (widest - cell_len(name))}  {figure:>{longest}}  {'#' * round(value * scale)}".rstrip()
-        for name, figure, value in zip(names, figures, values.values(), strict=True)
+        f"{name}{' ' * (widest - cell_len(name))}  {figure:>{longest}}  {'#' * round(length * scale)}".rstrip()
+        for name, figure, length in zip(names, figures, lengths, strict=True)
     ]
 
 

@@ -1,5 +1,6 @@
 """Grows trees on rows held in memory, a whole tree in one compiled call."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +25,7 @@ from hgb.tree.leaves import Leaves, settle
 
 PACKING_ROWS = 1 << 14  # smaller tables gain nothing from packed cells, so they keep all their precision
 
-_NOT_FINITE, _NEEDS_WIDE_FILL = 1, 2
+_GROWN, _SOWN, _NOT_FINITE, _NEEDS_WIDE_FILL = range(4)
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,9 @@ class MemoryRows(Struct):
     sample: Sample  # what the search sees
     exact: Sample  # what leaf values are made from; often the same
     may_pack: bool
+    seed: int
+    position: int  # of the tree: its round and its output
+    state: int
     totals: Floats
     peaks: Floats
     leaf_factors: Floats
@@ -138,20 +142,25 @@ class MemoryRows(Struct):
                 self.exact.chosen = self.sample.chosen
         self._projection = Projection(gradients=gradients, planes=planes) if width > 1 else None
 
-    def grow(self, seed: int, round_: int, output: int = 0, mix: Any = None) -> Tree:
-        """Grow a tree and leave each row labelled with its leaf. With vector leaves, `mix` gives the channels."""
+    def sow(self, seed: int, round_: int, output: int = 0, mix: Any = None) -> None:
+        """Say which tree is next. With vector leaves, `mix` gives the channels."""
         if self._projection is not None:
             self._projection.weights = mix
             self.team.run(sample.project, self._projection, len(self.sample.totals))
         self.exact.search_plane = self.sample.first_plane = output
-        position = round_ << 24 | output
+        self.seed, self.position, self.state = seed, round_ << 24 | output, _SOWN
         if self.partition.splits is not self.grower.splits:
             self.partition.splits, self.partition.sets = self.grower.splits, self.grower.sets
-        problem = _grow(self, seed, position)
-        if problem == _NEEDS_WIDE_FILL:
+
+    def reap(self) -> Tree:
+        """Grow the tree, unless `grow_abreast` has. Each row is left labelled with its leaf."""
+        if self.state == _SOWN:
+            _grow(self)
+        if self.state == _NEEDS_WIDE_FILL:
             self.fill_wide = fill.fill_shard.using(fill.add_wide_cells)
-            return self.grow(seed, round_, output, mix)
-        if problem:
+            _grow(self)
+        round_, output = divmod(self.position, 1 << 24)
+        if self.state == _NOT_FINITE:
             raise not_finite(round_)
         return self.leaves.tree(output, round_)
 
@@ -260,9 +269,9 @@ def _finish(rows: MemoryRows) -> None:
     invoke(rows.settle, rows.leaves, 0, 0)
 
 
-@task
-def _grow(rows: MemoryRows, model_seed: int, position: int) -> int:
-    grower, filler, seed = rows.grower, rows.filler, derive(model_seed, position)
+@helper
+def _grow_tree(rows: MemoryRows) -> int:
+    grower, filler, seed = rows.grower, rows.filler, derive(rows.seed, rows.position)
     if _weigh_root(rows, seed):
         return _NOT_FINITE
     invoke(rows.plant, grower, seed, 0)
@@ -280,4 +289,14 @@ def _grow(rows: MemoryRows, model_seed: int, position: int) -> int:
             break
         filler.pending_split = grower.split_count - 1
     _finish(rows)
-    return 0
+    return _GROWN
+
+
+@task
+def _grow(rows: MemoryRows, _: int, __: int) -> None:
+    rows.state = _grow_tree(rows)
+
+
+def grow_abreast(sown: Sequence[MemoryRows], team: Team) -> None:
+    """Grow several trees at once, each on one thread. Small trees keep threads busier so than when shared out."""
+    team.run_each(_grow, sown)

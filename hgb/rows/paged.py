@@ -55,7 +55,11 @@ class PagedRows(Struct):
         pending, self._pending = self._pending, None
         return pending
 
-    def grow(self, seed: int, round_: int, output: int = 0, mix: Any = None) -> Tree:
+    def sow(self, seed: int, round_: int, output: int = 0, mix: Any = None) -> None:
+        self._sown = seed, round_, output, mix
+
+    def reap(self) -> Tree:
+        seed, round_, output, mix = self._sown
         grower, seed = self._leaves.grower, _derive(self, seed, round_ << 24 | output)
         count = self._weigh(_derive(self, seed, 4), output, mix)
         if count < 0:

@@ -9,6 +9,7 @@ import functools
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +28,11 @@ else:
     _SLEEP, _LONGEST_SLEEP = ctypes.CDLL(None).usleep, 1000
 
 
+class _Each(Struct):
+    work: Task
+    jobs: Ints
+
+
 class Team(Struct):
     threads: int
     notice: Ints  # what is being run
@@ -40,6 +46,7 @@ class Team(Struct):
         super().__init__(threads=threads, notice=board[0], unfinished=board[1], queues=board[2:], share=_share)
         self.sleep = ctypes.cast(_SLEEP, ctypes.c_void_p).value or 0
         self._workers: list[threading.Thread] = []
+        self._each = _Each()
 
     def __enter__(self) -> Self:
         self.notice[_QUIT] = 0
@@ -58,6 +65,16 @@ class Team(Struct):
         """Call `work(job, chunk, thread)` once for each chunk."""
         self.notice[_TASK], self.notice[_JOB] = work.address, job.address
         _share(self, chunks)
+
+    def run_each(self, work: Task, jobs: Sequence[Struct]) -> None:
+        """Call `work(job, 0, 0)` once for each job."""
+        self._each.work, self._each.jobs = work, np.array([job.address for job in jobs])
+        self.run(_run_one, self._each, len(jobs))
+
+
+@task
+def _run_one(each: _Each, at: int, _: int) -> None:
+    invoke(each.work, each.jobs[at], 0, 0)
 
 
 @helper

@@ -1,6 +1,6 @@
 """Gradient boosting, a round at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,7 @@ from hgb.tree.leaves import Leaves
 
 SEARCH_PLANES = 2  # with vector leaves, splits are found on three mixes of the outputs' gradients
 MOST_DROPPED = 50
+LANES_A_THREAD = 6  # trees sown at a time: enough to even out their sizes
 LARGEST_LEAF = 1e290  # so that the leaves of any number of trees have a finite sum
 
 
@@ -60,10 +61,11 @@ class Scored:
             self.add(tree)
         self.partition = own
 
-    def add(self, tree: Tree, labelled: bool = False) -> None:
-        if not labelled:
+    def add(self, tree: Tree, grown_on: MemoryRows | None = None) -> None:
+        """Rows that the tree was just grown on know their leaves already."""
+        if not grown_on:
             self.partition.apply(tree, self._team)
-        self.partition.add_values(tree.leaves, self.padded, tree.output, self._team)
+        (grown_on or self).partition.add_values(tree.leaves, self.padded, tree.output, self._team)
 
     def add_earlier(self, trees: list[Tree], earlier: Model) -> None:
         """Add trees that split on an earlier model's features."""
@@ -75,10 +77,15 @@ class Scored:
 
 
 class Boosting:
-    """`training` marks the rows to learn from. The others get scores too, so they can be measured for free."""
+    """`training` marks the rows to learn from. The others get scores too, so they can be measured for free.
 
-    def __init__(self, problem: Problem, settings: Settings, team: Team, training: Any = None) -> None:
-        self.problem, self.settings, self._training = problem, settings, training
+    With `abreast`, each tree is to be grown by one thread, and a round sows several at a time.
+    """
+
+    def __init__(
+        self, problem: Problem, settings: Settings, team: Team, training: Any = None, abreast: bool = False
+    ) -> None:
+        self.problem, self.settings, self._training, self._abreast = problem, settings, training, abreast
         self._width = problem.outputs if settings.vector_leaves else 1
         self.start = problem.earlier or problem.model([], Trees.pack([], self._width), self._base_score())
         self.rounds = self._first_round = self.start.rounds
@@ -92,14 +99,19 @@ class Boosting:
         problem, settings, training = self.problem, self.settings, self._training
         self._gradients = aligned((problem.outputs, 2 * problem.bins.padded_rows), np.float32)
         pool_bytes = settings.memory_limit and settings.memory_limit // 32 // settings.n_models
-        leaves = Leaves(self._grower(team, 1, pool_bytes), self._width, settings.learning_rate)
         sampling = Sampling(training, problem.repeats, settings.subsample, settings.sampling == "gradient")
-        self._rows = MemoryRows(problem.bins, self._gradients, leaves, sampling, team)
+
+        def lane(own: Team) -> MemoryRows:
+            leaves = Leaves(self._grower(own, 1, pool_bytes), self._width, settings.learning_rate)
+            return MemoryRows(problem.bins, self._gradients, leaves, sampling, own)
 
         def scored(rows: Rows, bins: Bins) -> Scored:
-            return Scored(rows, Partition(bins, len(leaves.values), team.threads), self.start, team)
+            return Scored(rows, Partition(bins, len(self._rows.leaves.values), team.threads), self.start, team)
 
-        self.train = Scored(problem.train, self._rows.partition, self.start, team)
+        count = min(problem.outputs // self._width, LANES_A_THREAD * team.threads)
+        self._lanes = [lane(Team(1)) for _ in range(count)] if self._abreast else [lane(team)]
+        self._rows = self._lanes[0]
+        self.train = Scored(problem.train, self._rows.partition, self.start, self._rows.team)
         self.evals = [scored(rows, bin_table(problem.features, rows.table, team)) for rows in problem.evals]
         labels = problem.train.labels
         if problem.loss.couples_rows and training is not None:
@@ -156,31 +168,41 @@ class Boosting:
 
     def step(self, check: Callable[[], None] = lambda: None) -> None:
         """Add a round. If it is interrupted, or `check` raises between its trees, `trees` stays as it was."""
+        for _ in self.round(check):
+            pass
+
+    def round(self, check: Callable[[], None]) -> Iterator[list[MemoryRows]]:
+        """As `step`, pausing whenever trees are sown so that the caller may grow them."""
         dropped = self._drop() if self.settings.dropout_rate else []
         left_out = len(dropped) * self._width // self.problem.outputs
         self._write_gradients()
-        grown = []
-        for output in range(0, self.problem.outputs, self._width):
+        outputs, grown = range(0, self.problem.outputs, self._width), []
+        for first in range(0, len(outputs), len(self._lanes)):
             check()
-            tree = self._rows.grow(
-                self.settings.random_state, self.rounds, output, self._mix() if self._width > 1 else None
-            )
-            if self.problem.loss.renews_leaves and tree.nodes[0]["count"]:
-                self._renew(tree)
-            if not abs(tree.leaves).max() < LARGEST_LEAF:
-                raise InputError(f"A leaf's value overflows in round {self.rounds}. Lower learning_rate.")
-            if dropped:
-                tree.leaves[...] /= left_out + 1
-            self.train.add(tree, labelled=True)
-            for scored in self.evals:
-                scored.add(tree)
-            grown.append(tree)
+            lanes = self._lanes[: len(outputs) - first]
+            for lane, output in zip(lanes, outputs[first:], strict=False):
+                lane.sow(self.settings.random_state, self.rounds, output, self._mix() if self._width > 1 else None)
+            yield lanes
+            grown += [self._reap(lane, left_out + 1) for lane in lanes]
         if dropped:
             self._add_scaled(dropped, left_out / (left_out + 1))
             shrunk = {at: _scaled(self.trees[at], left_out / (left_out + 1)) for at in dropped}
             self.trees = [shrunk.get(at, tree) for at, tree in enumerate(self.trees)]
         self.trees += grown
         self.rounds += 1
+
+    def _reap(self, lane: MemoryRows, divisor: int) -> Tree:
+        tree = lane.reap()
+        if self.problem.loss.renews_leaves and tree.nodes[0]["count"]:
+            self._renew(tree, lane)
+        if not abs(tree.leaves).max() < LARGEST_LEAF:
+            raise InputError(f"A leaf's value overflows in round {self.rounds}. Lower learning_rate.")
+        if divisor > 1:
+            tree.leaves[...] /= divisor
+        self.train.add(tree, lane)
+        for scored in self.evals:
+            scored.add(tree)
+        return tree
 
     def _mix(self) -> np.ndarray:
         """The channels that a shared split search sees: every output's gradient if they fit, else random blends."""
@@ -192,18 +214,13 @@ class Boosting:
             blends = np.where(signs, 1, -1).reshape(channels, outputs) / np.sqrt(channels)
         return np.vstack([np.full(outputs, 1 / outputs), blends], dtype=np.float32)
 
-    def _renew(self, tree: Tree) -> None:
+    def _renew(self, tree: Tree, lane: MemoryRows) -> None:
         """Replace the Newton steps with each leaf's best value for the loss."""
-        count, settings, rows = len(tree.leaves), self.settings, self._rows.leaf_rows()
-        labels, leaves = (
-            self.problem.train.labels.take(rows),
-            self.train.partition.labels[: self.problem.bins.rows][rows],
-        )
+        count, settings, rows = len(tree.leaves), self.settings, lane.leaf_rows()
+        labels, leaves = self.problem.train.labels.take(rows), lane.partition.labels[: self.problem.bins.rows][rows]
         for column in range(self._width):
             output = tree.output + column
-            values = self.problem.loss.renew(
-                labels, self.train.scores[output, rows], output, leaves, count, self._rows.team
-            )
+            values = self.problem.loss.renew(labels, self.train.scores[output, rows], output, leaves, count, lane.team)
             if settings.max_delta_step:
                 values = np.clip(values, -settings.max_delta_step, settings.max_delta_step)
             if self._directions.any():

@@ -11,12 +11,14 @@ from hgb.metrics.registry import Metric
 from hgb.model.model import Model, merge
 from hgb.model.trees import Tree
 from hgb.params import Settings
+from hgb.rows.memory import grow_abreast
 from hgb.runtime.team import Team
 from hgb.training.boosting import Boosting
 from hgb.training.derive import Deriver
 from hgb.training.paged.boosting import PagedBoosting
 from hgb.training.paged.measuring import Group, measurer
 from hgb.training.paged.problem import PagedProblem
+from hgb.training.problem import Problem
 
 Snapshot = list[tuple[list[Tree], int]]  # each member's list of trees, which only grows, and its length then
 
@@ -32,12 +34,16 @@ class Ensemble:
         trainings: list[Any],
         with_evals: bool = True,
     ) -> None:
-        self.settings, self.team, self.members = settings, team, []
+        self.settings, self.team = settings, team
+        self.members: list[Boosting] = []
         for number, training in enumerate(trainings):
             own = replace(settings, random_state=(settings.random_state + number * 0x9E3779B97F4A7C15) % 2**63)
             problem = deriver.problem(own, own.random_state, training)
             kind = PagedBoosting if isinstance(problem, PagedProblem) else Boosting
-            self.members.append(kind(problem if with_evals else replace(problem, evals=()), own, team, training))
+            if not self.members:
+                self._abreast = kind is Boosting and _is_quicker_abreast(problem, settings, len(trainings), team)
+            problem = problem if with_evals else replace(problem, evals=())
+            self.members.append(kind(problem, own, team, training, self._abreast))
         self.problem = self.members[0].problem
         self.trainings = [training for training in trainings if training is not None]
         # Members that hold out the same rows are measured together; members that are folds, each on its own rows.
@@ -54,8 +60,12 @@ class Ensemble:
         return self.members[0].rounds
 
     def step(self, check: Callable[[], None] = lambda: None) -> None:
-        for member in self.members:
-            member.step(check)
+        if not self._abreast:
+            for member in self.members:
+                member.step(check)
+            return
+        for sown in zip(*(member.round(check) for member in self.members), strict=True):  # strict runs each to its end
+            grow_abreast([lane for lanes in sown for lane in lanes], self.team)
 
     def measurer(self, metric: Metric, name: str, eval_set: int | None = None) -> Callable[[], float]:
         """Measures an evaluation set; or else the held-out rows; or else, if there are none, the training rows."""
@@ -104,6 +114,13 @@ class Ensemble:
         if self._are_folds:
             base_score = _mean([member.start.base_score for member in self.members])
         return replace(first.start, features=features, trees=trees, base_score=base_score, loss=self.problem.loss)
+
+
+def _is_quicker_abreast(problem: Problem, settings: Settings, members: int, team: Team) -> bool:
+    """Whether a thread for each tree beats all threads on one. A memory limit does not allow for the copies."""
+    trees = members * (1 if settings.vector_leaves else problem.outputs)
+    shared_out = 1 + problem.bins.rows / 150_000 + len(problem.features) / 100  # the speed-up with threads to spare
+    return trees / -(-trees // team.threads) > shared_out and not settings.memory_limit
 
 
 def _mean(arrays: list[np.ndarray]) -> np.ndarray:

@@ -67,7 +67,8 @@ class LeastSquaresBoosting(Boosting):
         self._rows.team.run(_set_hessians_aside, job, outputs)
         for output in range(outputs):
             check()
-            tree = self._rows.grow(self.settings.random_state, self.rounds, output)
+            self._rows.sow(self.settings.random_state, self.rounds, output)
+            tree = self._rows.reap()
             _take_newton_steps(job, output, len(tree.leaves))
             tree.leaves[...] = job.steps[: len(tree.leaves)]
             grown.append(tree)

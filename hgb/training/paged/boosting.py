@@ -1,6 +1,6 @@
 """Boosting on rows in pages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -63,9 +63,9 @@ class PagedScored:
             self.spread.call(ask, "add_values", *pending)
         self.spread.call(ask, method, *arguments)
 
-    def add(self, tree: Tree, labelled: bool = False) -> None:
-        if labelled and self._grower:
-            self._grower.add_later(tree)
+    def add(self, tree: Tree, grown_on: PagedRows | None = None) -> None:
+        if grown_on:
+            grown_on.add_later(tree)
         else:
             self._ask("add_trees", [tree])
 
@@ -122,13 +122,13 @@ class PagedBoosting(Boosting):
             Lookahead(grower, grower.max_leaves, batch),
             may_pack(self._width, problem.is_repeated, problem.bins.rows),
         )
-        self._write_gradients = self._rows.new_round
+        self._lanes, self._write_gradients = [self._rows], self._rows.new_round
         self.train: Any = PagedScored(spread, problem.schema, self._rows)
         self.evals: Any = [PagedScored(rows.labels.spread.branch(), problem.schema) for rows in problem.evals]  # type: ignore[attr-defined]
         for scored in self.evals:
             scored.spread.call(add_bins, features, problem.schema)
             scored.spread.call(_begin, Scores, first, leaves)
 
-    def step(self, check: Callable[[], None] = lambda: None) -> None:
+    def round(self, check: Callable[[], None]) -> Iterator[list[Any]]:
         self._rows.check = check
-        super().step(check)
+        return super().round(check)

@@ -18,7 +18,7 @@ from hgb.runtime.team import team_for, thread_count
 from hgb.training import notes
 from hgb.training.fit import fit
 from hgb.training.holdout import strata_of
-from hgb.training.problem import Problem, _class_factors, pose
+from hgb.training.problem import Problem, class_factors, pose
 
 SIDE_BY_SIDE_CELLS = 2e8  # of all the folds that are in memory at once
 
@@ -29,7 +29,7 @@ class Study:
     def __init__(self, dataset: Dataset, params: dict[str, Any]) -> None:
         self.dataset, self.table, self.offset = dataset, dataset.table, dataset.all_targets.offset
         self.problem = pose(dataset, {name: params[name] for name in params.keys() - {"class_weight"}}, (), None)
-        _class_factors(params.get("class_weight"), self.problem.train.labels, self.problem.classes)
+        class_factors(params.get("class_weight"), self.problem.train.labels, self.problem.classes)
         weight = dataset.all_targets.weight
         if dataset.paged:
             train, self.table = self.problem.train, self.table.take(slice(None))
@@ -68,7 +68,7 @@ class Study:
         with team_for(params.get("n_jobs"), self.problem.bins.cells) as team:
             part = self.problem.subset(self._places[rows[self.counted[rows]]], team)
         labels = part.train.labels
-        if (factors := _class_factors(params.get("class_weight"), labels, part.classes)) is not None:
+        if (factors := class_factors(params.get("class_weight"), labels, part.classes)) is not None:
             weight = factors[labels.y.astype(np.int64)] * (1 if labels.weight is None else labels.weight)
             part = replace(part, train=replace(part.train, labels=replace(labels, weight=weight)))
         params = _start_for_absent_classes(part) | params

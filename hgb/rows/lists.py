@@ -14,7 +14,7 @@ from hgb.runtime.random import derive
 from hgb.runtime.struct import Bytes2, Floats2, Int32s, Ints, Struct, round_up
 from hgb.tree import grower as growing
 from hgb.tree.gain import Rules, similarity
-from hgb.tree.grower import Grower, Shape, _hessian
+from hgb.tree.grower import Grower, Shape, node_hessian
 from hgb.tree.histogram import Layout
 from hgb.tree.occupied import (
     BATCH,
@@ -214,7 +214,7 @@ def _search(search_batch: Any, score: Any, bin_of: Any, job: ListRows, side: int
         if lanes:
             search_batch(score, bin_of, job, side, rows, candidate.count, lanes)
     if choice.gain > -np.inf:
-        unsplit, weight = candidate.similarity, _hessian(search, node)
+        unsplit, weight = candidate.similarity, node_hessian(search, node)
         if job.scan.width > 2:
             unsplit = wide_score(score, search, node, search.sums[node], weight, weight)
         # A split that gains nothing may still lead to good ones, as with exclusive or.
@@ -244,7 +244,7 @@ def _grow(search_batch: Any, criterion: Any, bin_of: Any, job: ListRows, seed: i
     """Returns the number of splits on categories."""
     grower, search, sets = job.grower, job.grower.search, 0
     invoke(job.weigh, job.bag, seed, 0)
-    weight = _hessian(search, 0)
+    weight = node_hessian(search, 0)
     search.rules.min_child_weight, search.rules.gamma = job.min_weight_share * weight, job.min_gain_share * weight
     invoke(job.plant, grower, seed, 0)
     while True:
@@ -269,7 +269,7 @@ def _settle(job: ListRows, _: int, __: int) -> None:
     # A leaf number's last node is the leaf itself, so writing in node order leaves the right value.
     for node in range(len(job.nodes)):
         sums, stats, leaf = search.sums[node], job.nodes[node], job.leaves[search.nodes[node].leaf]
-        weight, total, mean = _hessian(search, node), 0.0, 0.0
+        weight, total, mean = node_hessian(search, node), 0.0, 0.0
         for channel in range(1, channels + 1):
             value = sums[channel] * units[1]
             mean, total = value / weight, total + value * value

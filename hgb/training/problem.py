@@ -125,7 +125,7 @@ def pose(
     outputs = loss.outputs(labels, classes)
     if earlier and outputs != len(earlier.base_score):
         raise InputError(f"init_model has {len(earlier.base_score)} outputs, but this target has {outputs}.")
-    factors = _class_factors(params.get("class_weight"), labels, classes)
+    factors = class_factors(params.get("class_weight"), labels, classes)
 
     def rows(name: str, table: Table, labels: Labels) -> Rows:
         check_offset(labels.offset, targets.offset is not None, outputs, name)
@@ -155,7 +155,7 @@ def _check_resumable(earlier: Model, loss: Loss, targets: Targets, schema: Schem
         raise InputError("The data must have the same feature columns as init_model, in the same order.")
 
 
-def _class_factors(class_weight: Any, labels: Summable, classes: np.ndarray | None) -> np.ndarray | None:
+def class_factors(class_weight: Any, labels: Summable, classes: np.ndarray | None) -> np.ndarray | None:
     if class_weight is None:
         return None
     if classes is None:

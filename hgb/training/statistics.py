@@ -36,17 +36,19 @@ class Recipe:
     channels: np.ndarray
     names: list[str]
     means: np.ndarray
+    unit: float  # the mean weight, which counts as one row against the prior
     bounds: np.ndarray  # on the sum of each term's magnitudes
 
     @classmethod
     def of(cls, loss: Loss, labels: Any, outputs: int) -> "Recipe":
         """`labels` are those of the training rows."""
-        encoder, weight = loss.encoder(labels, outputs), labels.total_weight()
+        encoder, rows = loss.encoder(labels, outputs), labels.add_up(lambda part: [np.array([len(part.y)], float)])[0]
         means = labels.mean(lambda part: encoder(part).T)
         variances = labels.mean(lambda part: map(lambda column, mean: (column - mean) ** 2, encoder(part).T, means))
         channels = np.sort(np.argsort(-variances, kind="stable")[:MOST_CHANNELS])
         names = ["mean target" + f" {channel}" * (len(means) > 1) for channel in channels]
-        return cls(encoder, channels, names, means[channels], weight * np.append(np.sqrt(variances[channels]), 1))
+        bounds = rows * np.append(np.sqrt(variances[channels]), 1)
+        return cls(encoder, channels, names, means[channels], labels.total_weight() / rows, bounds)
 
     def terms(self, labels: Labels, training: np.ndarray | None) -> np.ndarray:
         """For each row, its weighted targets less their means and then its weight; zeros if it is held out."""
@@ -55,7 +57,9 @@ class Recipe:
         if len(learned.y):
             own = np.ones((len(learned.y), len(self.bounds)))
             own[:, :-1] = self.encoder(learned)[:, self.channels] - self.means
-            terms[rows] = on_grid(own if learned.weight is None else own * learned.weight[:, None], self.bounds)
+            if learned.weight is not None:
+                own *= learned.weight[:, None] / self.unit
+            terms[rows] = on_grid(own, self.bounds)
         return terms
 
 

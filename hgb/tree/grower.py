@@ -147,7 +147,7 @@ def _request(grower: Grower, node: int, sibling: int) -> None:
 
 
 @helper
-def _hessian(search: Search, node: int) -> float:
+def node_hessian(search: Search, node: int) -> float:
     return (search.sums[node, 0] >> search.scales.count_bits) * search.scales.units[0]
 
 
@@ -155,13 +155,13 @@ def _hessian(search: Search, node: int) -> float:
 def _value(search: Search, node: int) -> float:
     rules, candidate, gradient = search.rules, search.nodes[node], search.sums[node, 1] * search.scales.units[1]
     return leaf_value(
-        gradient, _hessian(search, node), rules.reg_lambda, rules.reg_alpha, candidate.lower, candidate.upper
+        gradient, node_hessian(search, node), rules.reg_lambda, rules.reg_alpha, candidate.lower, candidate.upper
     )
 
 
 @helper
 def _similarity(search: Search, node: int) -> float:
-    rules, sums, units, hessian = search.rules, search.sums[node], search.scales.units, _hessian(search, node)
+    rules, sums, units, hessian = search.rules, search.sums[node], search.scales.units, node_hessian(search, node)
     if len(sums) == 2:
         return similarity_at(_value(search, node), sums[1] * units[1], hessian, rules.reg_lambda, rules.reg_alpha)
     total = 0.0

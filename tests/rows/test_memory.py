@@ -100,3 +100,23 @@ def test_one_huge_target_does_not_drown_the_rest(rows):
         return np.std(model.fit(x, np.append(first, y[1:])).predict(x[1:]) - y[1:])
 
     assert error(1e6) < 1.05 * error(1e2)
+
+
+@pytest.mark.parametrize(
+    ("objective", "params"),
+    [
+        ("log_loss", {"subsample": 0.5, "sampling": "gradient"}),
+        ("log_loss", {"dropout_rate": 0.3, "n_models": 2}),
+        ("quantile", {"quantiles": [0.1, 0.5, 0.9], "subsample": 0.7}),
+    ],
+)
+def test_trees_grown_side_by_side_are_those_grown_in_turn(objective, params):
+    x, y = table(0, 3000)
+    y = np.argsort(np.argsort(y)) * 15 // len(y) if objective == "log_loss" else y
+    one, *others = (
+        plain(objective, n_estimators=6, n_jobs=threads, **params).fit(x, y, eval_set=(x[:99], y[:99]))
+        for threads in (1, 2, 5)
+    )
+    for other in others:
+        np.testing.assert_array_equal(other.decision_function(x), one.decision_function(x))
+        assert other.history_ == one.history_

@@ -20,7 +20,7 @@ from hgb.model.model import Model
 from hgb.rows.sweeper import page_labels
 from hgb.runtime.sums import exact_sums, rounded
 from hgb.training.holdout import HashedShare, row_draws
-from hgb.training.problem import Problem, Rows, _class_factors, check_eval_set, check_offset, repeats_of, settle_loss
+from hgb.training.problem import Problem, Rows, check_eval_set, check_offset, class_factors, repeats_of, settle_loss
 
 Training = np.ndarray | HashedShare | None
 
@@ -206,7 +206,7 @@ def pose(
         check_offset(loss.spread_offset(own.like.offset), has_offset, outputs, name)
         branch.map(_encode, loss, classes, name, every=True)
         labels = PagedLabels(branch, own.rows, own.like.offset is not None)
-        factors = factors if index else _class_factors(params.get("class_weight"), labels, classes)
+        factors = factors if index else class_factors(params.get("class_weight"), labels, classes)
         if factors is not None:
             branch.map(_weigh_classes, factors)
         rows.append(Rows(name, replace(own.training_table, schema=paged.table.schema), labels))  # type: ignore[arg-type]

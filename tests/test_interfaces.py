@@ -176,3 +176,10 @@ def test_a_wide_frame_is_its_array(copy):
     model = hgb.Booster(n_estimators=5).fit(wide, y)
     for same in wide, wide.iloc[:, ::-1], wide.assign(extra=0.5), wide.astype({3: "Int64"}):
         np.testing.assert_array_equal(model.predict(same), expected)
+
+
+def test_levels_that_differ_after_a_nul_and_text_without_rows():
+    frame, y = pd.DataFrame({"code": ["a\0b", "a\0c"] * 50}, dtype=object), np.array(["b", "c"] * 50)
+    model = hgb.Booster(n_estimators=5).fit(frame, y)
+    np.testing.assert_array_equal(model.predict(frame), y)
+    assert not len(model.predict(pa.table({"code": pa.chunked_array([], pa.string())})))

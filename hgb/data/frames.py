@@ -59,10 +59,11 @@ def from_pandas(series: Any) -> Raw:
     if hasattr(series.array, "__arrow_array__") and not isinstance(dtype, pd.IntervalDtype):
         return from_arrow(series.array.__arrow_array__())
     try:
-        codes, distinct = pd.factorize(series)
+        # With a None among them, pandas compares strings whole, not as C strings that end at a NUL or a surrogate.
+        codes, distinct = pd.factorize(np.append(series.to_numpy(object), np.array([None])))
     except TypeError:
         raise Unsupported("lists or other containers") from None
-    return pick(from_objects(distinct.tolist()), codes)
+    return pick(from_objects(distinct.tolist()), codes[:-1])
 
 
 def arrow_source(data: Any) -> Source:
@@ -85,6 +86,8 @@ def from_arrow(array: Any) -> Raw:
     import pyarrow as pa
 
     types, found = pa.types, array.type
+    if not len(array):  # Arrow 17 cannot join no chunks of a dictionary
+        array = pa.nulls(0, found)
     if types.is_string(found) or str(found) == "string_view":
         array = array.cast(pa.large_string())  # so that joining chunks cannot overflow
     if types.is_large_string(array.type):

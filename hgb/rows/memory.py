@@ -146,11 +146,15 @@ class MemoryRows(Struct):
         """Say which tree is next. With vector leaves, `mix` gives the channels."""
         if self._projection is not None:
             self._projection.weights = mix
-            self.team.run(sample.project, self._projection, len(self.sample.totals))
+        self._project()
         self.exact.search_plane = self.sample.first_plane = output
         self.seed, self.position, self.state = seed, round_ << 24 | output, _SOWN
         if self.partition.splits is not self.grower.splits:
             self.partition.splits, self.partition.sets = self.grower.splits, self.grower.sets
+
+    def _project(self) -> None:
+        if self._projection is not None:
+            self.team.run(sample.project, self._projection, len(self.sample.totals))
 
     def reap(self) -> Tree:
         """Grow the tree, unless `grow_abreast` has. Each row is left labelled with its leaf."""
@@ -158,6 +162,7 @@ class MemoryRows(Struct):
             _grow(self)
         if self.state == _NEEDS_WIDE_FILL:
             self.fill_wide = fill.fill_shard.using(fill.add_wide_cells)
+            self._project()  # sampling has reweighted the channels in place
             _grow(self)
         round_, output = divmod(self.position, 1 << 24)
         if self.state == _NOT_FINITE:

@@ -23,8 +23,8 @@ SMALL = "600kB"
 @pytest.fixture
 def paged_trees(monkeypatch):
     """The rounds of the trees that were grown on pages."""
-    rounds, grow = [], PagedRows.grow
-    monkeypatch.setattr(PagedRows, "grow", lambda self, *args: rounds.append(args[1]) or grow(self, *args))
+    rounds, grow = [], PagedRows.reap
+    monkeypatch.setattr(PagedRows, "reap", lambda self, *args: rounds.append(args[1]) or grow(self, *args))
     return rounds
 
 

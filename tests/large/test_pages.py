@@ -23,8 +23,8 @@ SMALL = "600kB"
 @pytest.fixture
 def paged_trees(monkeypatch):
     """The rounds of the trees that were grown on pages."""
-    rounds, grow = [], PagedRows.reap
-    monkeypatch.setattr(PagedRows, "reap", lambda self, *args: rounds.append(args[1]) or grow(self, *args))
+    rounds, sow = [], PagedRows.sow
+    monkeypatch.setattr(PagedRows, "sow", lambda self, *args: rounds.append(args[1]) or sow(self, *args))
     return rounds
 
 

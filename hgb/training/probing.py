@@ -17,6 +17,8 @@ from hgb.training.problem import Problem
 HELD_OUT_ROWS = 4000  # smaller tables use more folds, to measure on about this many rows
 SCREENING_ROWS = 12_000
 RICH_ROUNDS = 150  # a trial that improves for longer has found much to learn, and finer trees may learn more
+WIDE_FEATURES = 2000  # histograms, not rows, take a wide table's time and memory, so it gets fewer folds and no pairs
+ROUNDS_WORK = 3e10  # a fit that would take more gets a higher rate
 RACE_CELLS = 3e7  # larger tables try no alternatives to the rules
 
 
@@ -32,10 +34,9 @@ class Prober:
         self._problem, self._given, self._deriver, self._control, self._team = problem, given, deriver, control, team
         rows, self._thorough = problem.bins.rows, given["preset"] == "best"
         self._share = given.get("validation_fraction", float(np.clip(30_000 / rows, 0.03, 0.2)))
-        folds = np.clip(
-            round(HELD_OUT_ROWS * (5 if self._thorough else 1) / (self._share * rows)), 1, min(5, int(1 / self._share))
-        )
-        self._masks: list[Any] = training_masks(problem, given.get("random_state", 0), self._share, int(folds))
+        wanted = round(HELD_OUT_ROWS * (5 if self._thorough else 1) / (self._share * rows))
+        folds = max(1, min(wanted, 5, int(1 / self._share), WIDE_FEATURES // len(problem.features)))
+        self._masks: list[Any] = training_masks(problem, given.get("random_state", 0), self._share, folds)
         self._races = problem.bins.cells < RACE_CELLS * (10 if self._thorough else 1)
         self.best: Trial | None = None
 
@@ -78,13 +79,15 @@ class Prober:
         """As `choose_features`, and with the size of the trees and the number of rounds and of models."""
         self.choose_features(params)
         if self.best is None:
-            return params | {"n_estimators": 100}
+            return params | {"n_estimators": 100, "learning_rate": self._given.get("learning_rate", 0.1)}
         if self._races:
             self._try_tree_sizes()
         return self.best.params | self._length()
 
     def _number_pairs(self, first: Trial) -> list[list[Any]]:
-        if "number_pairs" in self._given or self._control.stopped or self._problem.bins.rows < 500:
+        if "number_pairs" in self._given or self._control.stopped or self._control.spent(0.25):
+            return []
+        if self._problem.bins.rows < 500 or len(self._problem.features) > WIDE_FEATURES:
             return []
         rows = np.flatnonzero(self._masks[0])
         sample = self._problem.subset(rows[:: len(rows) // SCREENING_ROWS + 1], self._team)
@@ -121,16 +124,14 @@ class Prober:
         params, outcome, rows = self.best.params, self.best.outcome, self._problem.bins.rows
         steps = outcome.rounds * self.best.ensemble.settings.learning_rate * (1.1 + self._share)
         rate, models = params["learning_rate"], 1
+        cells = rows * params["subsample"] + 150 * (params["max_leaves"] or 64)  # that a round visits for each feature
+        cells *= len(self.best.ensemble.problem.features)
+        cells *= 1 if self._problem.outputs == 1 else 2 if params["vector_leaves"] else self._problem.outputs
         if "learning_rate" not in self._given and not params.get("dropout_rate"):
-            rate = float(f"{np.clip(steps / 1500, rate, 3 * rate):.2g}")
+            rate = float(f"{np.clip(steps / np.clip(ROUNDS_WORK / cells, 300, 1500), rate, 4 * rate):.2g}")
         rounds = max(1, round(steps / rate))
-        # Spend on averaging what a short fit on a small table leaves over.
-        work = (
-            rounds
-            * (rows * params["subsample"] + 150 * (params["max_leaves"] or 64))
-            * len(self.best.ensemble.problem.features)
-        )
-        work *= 1 if self._problem.outputs == 1 else 2 if params["vector_leaves"] else self._problem.outputs
         if not (params.get("dropout_rate") and self._problem.earlier):
-            models = int(np.clip(1e10 / work, 2, 10) if self._thorough else np.clip(1e9 / work, 1, 4))
+            # Spend on averaging what a short fit on a small table leaves over.
+            spare = 1e9 / (rounds * cells)
+            models = int(np.clip(10 * spare, 2, 10) if self._thorough else np.clip(spare, 1, 4))
         return {"learning_rate": rate, "n_estimators": rounds, "n_models": self._given.get("n_models", models)}

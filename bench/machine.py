@@ -1,4 +1,4 @@
-"""How a fit uses the machine: python -m bench.machine [threads busy memory start scaling]"""
+"""How a fit uses the machine: python -m bench.machine [threads busy memory start scaling sparse]"""
 
 import multiprocessing
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.peers import LIBRARIES, Work, fit_hgb
-from bench.tables import synthetic
+from bench.tables import Split, synthetic
 from bench.timing import medians
 
 SMALL_TABLE = "import numpy as np; X = np.random.default_rng(0).normal(size=(1000, 10)); y = X[:, 0] > X[:, 1]\n"
@@ -96,8 +96,23 @@ def scaling():
         print(f"Ten times the {what}: {seconds[shape] / seconds[shapes[0]]:.1f}x the time, {grown:.1f}x the memory")
 
 
+def sparse():
+    import scipy.sparse
+
+    rng, rows = np.random.default_rng(0), 200_000
+    X = scipy.sparse.random(rows + 50_000, 50_000, density=0.001, format="csr", dtype=np.float32, rng=rng)
+    y = (X[:, :2000] @ rng.normal(0, 3, 2000) > rng.logistic(size=X.shape[0])) * 1
+    split, models = Split("binary", X[:rows], y[:rows], X[rows:], y[rows:]), {}
+
+    def fit(library):
+        models[library] = LIBRARIES[library](split, Work(rounds=20))
+
+    for library, seconds in medians({library: partial(fit, library) for library in ("hgb", "lightgbm")}, 1).items():
+        print(f"Sparse 200k × 50,000, {library}: {seconds:.1f} s, loss {split.loss(models[library](split.X_test)):.4f}")
+
+
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (threads, busy, memory, start, scaling)}
+    measures = {measure.__name__: measure for measure in (threads, busy, memory, start, scaling, sparse)}
     fit_hgb(synthetic(20_000, 4), Work())
     for name in sys.argv[1:] or measures:
         measures[name]()

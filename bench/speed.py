@@ -8,6 +8,7 @@ from dataclasses import replace
 from bench.grid import CELLS
 from bench.peers import LIBRARIES, Work
 from bench.tables import real, real_names, synthetic
+from bench.timing import settle
 
 OUTRUN = 1.4  # a peer this much slower than the fastest is timed only once
 
@@ -22,7 +23,7 @@ def compare(name, split, work, libraries, repeats):
         for library in libraries:
             if repeat and library != "hgb" and min(times[library]) > OUTRUN * quickest:
                 continue
-            time.sleep(0.03)  # OpenMP threads spin for a while after a fit
+            settle()
             began = time.perf_counter()
             predict = LIBRARIES[library](split, work)
             times[library].append(time.perf_counter() - began)

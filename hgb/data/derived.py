@@ -98,6 +98,8 @@ class Arithmetic(Feature):
         first, second = columns[self.column], columns[self.other]
         with np.errstate(all="ignore"):
             scaled = np.multiply(second.values, self.scale, dtype=np.float64)
+            if self.operation == "/":
+                scaled += 0.0  # turns -0.0 into 0, or two equal divisors would give opposite infinities
             values = OPERATIONS[self.operation](first.values, scaled, dtype=np.float64).astype(np.float32)
         for column in (first, second):
             if column.missing is not None:

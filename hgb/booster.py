@@ -1,4 +1,7 @@
-"""The public face of hgb: it checks, delegates and holds a model."""
+"""The public face of hgb: it checks, delegates and holds a model.
+
+Names with an underscore are hidden from users, not from the packages above this one, which build on them.
+"""
 
 import os
 import time
@@ -8,24 +11,25 @@ from typing import Any, Self
 
 import numpy as np
 
-from hgb.data.arrays import is_dask, is_sparse
-from hgb.data.dataset import read_options
+from hgb.data.arrays import is_dask
+from hgb.data.options import read_options
 from hgb.data.table import Table
 from hgb.errors import InputError
 from hgb.explain import dependence, held_out, intervals
+from hgb.explain.importance import importance
 from hgb.explain.summary import Summary, summarise
 from hgb.metrics.registry import Metric
 from hgb.model import store
 from hgb.model.frame import trees_to_frame
-from hgb.model.importance import TREE_KINDS, tree_importance
-from hgb.model.model import Model
+from hgb.model.inputs import blocks_for_model, cluster_scores, read_for_model, table_for_model
+from hgb.model.model import Model, flat
 from hgb.model.shap import Explainer
 from hgb.params import check_parameters, suggestion, whole
 from hgb.runtime.files import replacing
 from hgb.training import notes
 from hgb.training.control import Progress
 from hgb.training.fit import fit
-from hgb.training.inputs import as_dataset, blocks_for_model, cluster_scores, read_eval_sets, read_for_model
+from hgb.training.inputs import as_dataset, read_eval_sets
 from hgb.training.placing import placed
 from hgb.training.problem import Rows
 
@@ -103,11 +107,7 @@ class Booster:
         After Ctrl-C it returns early, with the rounds so far.
         """
         began, params = time.monotonic(), self._params
-        if not isinstance(init_model, Booster | str | os.PathLike | None):
-            raise InputError(f"`init_model` must be a Booster or the path of a saved one; got {init_model!r:.80}.")
-        earlier = (
-            None if init_model is None else (init_model if isinstance(init_model, Booster) else load(init_model))._model
-        )
+        earlier = None if init_model is None else _earlier_model(init_model)
         roles = {"y": y, "target": target, "sample_weight": sample_weight, "group": group, "offset": offset}
         dataset = as_dataset(
             data, params, earlier.schema if earlier else None, **roles, ignore=ignore, categorical=categorical
@@ -132,25 +132,14 @@ class Booster:
             raise InputError(f"rounds must be {allowed.words}; got {rounds!r}.")
         return rounds
 
-    def _readable(self, data: Any) -> Any:
-        if self._model.notes.get("imported_from") == "xgboost" and is_sparse(data):
-            raise InputError(
-                "XGBoost takes an absent entry of a sparse matrix for missing, and hgb takes it for 0. "
-                "Pass a dense array with NaN in those places."
-            )
-        return data
-
     def _read(self, data: Any, offset: Any) -> tuple[Table, np.ndarray | None]:
-        return read_for_model(self._model, self._readable(data), offset, self._options)
+        return read_for_model(self._model, data, offset, self._options)
 
     def _table(self, data: Any) -> Table:
-        """For uses that an offset does not change."""
-        return read_for_model(self._model.without_offset, self._readable(data), None, self._options)[0]
+        return table_for_model(self._model, data, self._options)
 
     def _held_out(self, data: Any, y: Any, **roles: Any) -> Rows:
-        given = held_out.arguments(data, y, roles)
-        self._readable(given["data"])
-        return held_out.read(self._model, given, self._options)
+        return held_out.read(self._model, held_out.arguments(data, y, roles), self._options)
 
     def _scores(self, data: Any, offset: Any, rounds: int | None) -> np.ndarray:
         model, n_jobs = self._model, self._n_jobs
@@ -159,7 +148,7 @@ class Booster:
             return model.scores(*read_for_model(model, data, offset, self._options), rounds, n_jobs)
         if is_dask(data) and (offset is None or isinstance(offset, str) or is_dask(offset)):
             return cluster_scores(model, data, offset, self._options, rounds)
-        blocks = blocks_for_model(model, self._readable(data), offset, self._options)
+        blocks = blocks_for_model(model, data, offset, self._options)
         parts = [model.scores(table, offsets, rounds, n_jobs) for table, offsets, _ in blocks]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
@@ -177,7 +166,7 @@ class Booster:
 
     def decision_function(self, data: Any, *, offset: Any = None, rounds: int | None = None) -> np.ndarray:
         """Raw scores, before the loss's link function."""
-        return _flat(self._scores(data, offset, rounds))
+        return flat(self._scores(data, offset, rounds))
 
     def staged_predict(self, data: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         return self._staged(self._model.predictions, data, offset)
@@ -187,7 +176,7 @@ class Booster:
         return self._staged(self._model.probabilities, data, offset)
 
     def staged_decision_function(self, data: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
-        return self._staged(_flat, data, offset)
+        return self._staged(flat, data, offset)
 
     def apply(self, data: Any, *, rounds: int | None = None) -> np.ndarray:
         """(rows, trees): the leaf that each row reaches, as numbered in the `leaf` column of `trees_to_frame`."""
@@ -199,11 +188,11 @@ class Booster:
 
         With `expected_value_`, and the offset if there is one, they add up to the raw score.
         """
-        return _flat(Explainer(self._model).values(self._table(data), self._n_jobs))
+        return flat(Explainer(self._model).values(self._table(data), self._n_jobs))
 
     def shap_interaction_values(self, data: Any) -> np.ndarray:
         """(rows, columns, columns), or with outputs last. Summed over either axis of columns they are `shap_values`."""
-        return _flat(Explainer(self._model).interactions(self._table(data), self._n_jobs))
+        return flat(Explainer(self._model).interactions(self._table(data), self._n_jobs))
 
     def importance(self, kind: str = "gain", data: Any = None, y: Any = None, **options: Any) -> Any:
         """A pandas Series by input column, in the columns' order.
@@ -211,28 +200,7 @@ class Booster:
         "gain", "split" and "cover" take no data. "shap" takes `data`. "permutation" takes what `evaluate` does, and
         `repeats`.
         """
-        import pandas as pd
-
-        model, kinds = self._model, (*TREE_KINDS, "shap", "permutation")
-        if kind not in kinds:
-            raise InputError(f"There is no importance {kind!r}. {suggestion(str(kind), kinds)}")
-        given = [name for name, value in {"data": data, "y": y, **options}.items() if value is not None]
-        if kind not in TREE_KINDS and data is None:
-            raise InputError(f"importance({kind!r}) needs `data`.")
-        if unused := [name for name in given if kind in TREE_KINDS or (kind == "shap" and name != "data")]:
-            raise InputError(f"`{unused[0]}` cannot take effect on importance({kind!r}).")
-        if kind == "permutation":
-            repeats, wanted = options.pop("repeats", 5), options.pop("metric", None)
-            metric, *others = self._metrics(wanted)
-            if others and wanted is not None:
-                raise InputError("Permutation importance takes one metric.")
-            rows, seed = self._held_out(data, y, **options), self._params.get("random_state", 0)
-            values = held_out.permutation_importance(model, rows, metric, repeats, seed, self._n_jobs)
-        elif kind == "shap":
-            values = Explainer(model).importance(self._table(data[0] if type(data) is tuple else data), self._n_jobs)
-        else:
-            values = tree_importance(model, kind)
-        return pd.Series(values, model.schema.names, name=kind)
+        return importance(self._model, kind, data, y, options, self._params, self._options)
 
     def _metrics(self, wanted: Any) -> list[Metric]:
         return held_out.metrics(self._model, self._params.get("metric") if wanted is None else wanted)
@@ -330,7 +298,7 @@ class Booster:
 
     @property
     def stopped_by_(self) -> str | None:
-        """ "time_limit", "callback" or "interrupt" if one of these cut training short."""
+        """What cut training short, if anything: "time_limit", "callback" or "interrupt"."""
         return self._model.notes.get("stopped")
 
     def __repr__(self) -> str:
@@ -344,8 +312,12 @@ class Booster:
         self._fitted = state["model"] and store.from_bytes(state["model"])
 
 
-def _flat(scores: np.ndarray) -> np.ndarray:
-    return scores[..., 0] if scores.shape[-1] == 1 else scores
+def _earlier_model(init_model: object) -> Model:
+    if isinstance(init_model, str | os.PathLike):
+        init_model = load(init_model)
+    if not isinstance(init_model, Booster):
+        raise InputError(f"`init_model` must be a Booster or the path of a saved one; got {init_model!r:.80}.")
+    return init_model._model
 
 
 def load(path: str | os.PathLike[str]) -> Booster:

@@ -19,9 +19,9 @@ from hgb.explain import held_out
 from hgb.explain.columns import output_names
 from hgb.explain.summary import bars
 from hgb.model.importance import TREE_KINDS
+from hgb.model.inputs import blocks_for_model
 from hgb.model.shap import Explainer
 from hgb.params import whole
-from hgb.training.inputs import blocks_for_model
 
 ModelFile = Annotated[str, typer.Argument(help="A model file.", show_default=False)]
 Target = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="By default the one that training used.")]

@@ -101,8 +101,8 @@ def columns(names: list[str] | None, files: list[str], params: dict[str, Any]) -
     """An option that names columns may be repeated, or hold a list with commas unless that is itself a name."""
     if not names or not any("," in name for name in names):
         return names or None
-    from hgb.data.dataset import read_options
     from hgb.data.inputs import open_source
+    from hgb.data.options import read_options
 
     known = open_source(files, read_options(params)).names
     return [part for name in names for part in ([name] if name in known else name.split(","))]

@@ -9,9 +9,9 @@ import typer
 from hgb.booster import load
 from hgb.cli.outputs import check_output
 from hgb.cli.parameters import Data, columns, with_parameters
+from hgb.model.inputs import blocks_for_model
 from hgb.model.model import Model
 from hgb.params import READ_OPTIONS
-from hgb.training.inputs import blocks_for_model
 
 # A model knows its columns' kinds.
 _PARAMETERS = ["n_jobs", *(name for name in READ_OPTIONS if name != "column_types")]

@@ -78,9 +78,8 @@ def _large_integer(index: int, tally: Tally, rows: int, max_bins: int) -> LargeI
     if rows > quantiles.SAMPLE_ROWS and len(weights) <= max_bins:
         found, weights = tally(True)
     distinct = found.values.astype(np.dtype(found.values.dtype.kind + "8"))
-    ranks = quantiles.cut_columns([Numbers(np.arange(len(distinct)))], weights, max_bins, Team(1))[0][0].astype(
-        np.int64
-    )
+    [(edges, _)] = quantiles.cut_columns([Numbers(np.arange(len(distinct)))], weights, max_bins, Team(1))
+    ranks = edges.astype(np.int64)
     low, high = distinct[ranks], distinct[ranks + 1]
     return LargeInteger(index, (low >> 1) + (high >> 1) + (low & high & 1))
 

@@ -1,129 +1,27 @@
 """A training table, binned once."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
-
-from hgb.data.arrays import Columns, is_dask, is_sparse
-from hgb.data.binning import MAX_BINS, Edges, bin_columns, bin_stored
+from hgb.data.arrays import is_sparse
+from hgb.data.binning import MAX_BINS
 from hgb.data.bins import Bins
-from hgb.data.choosing import uncut_features, with_edges
-from hgb.data.features import Feature, open_readers
-from hgb.data.inputs import open_source
-from hgb.data.options import ReadOptions
-from hgb.data.paged import intake, saved
-from hgb.data.paged.cutting import Cutter, add_bins, gather_bins, page_bins
+from hgb.data.choosing import uncut_features
+from hgb.data.cutting import bin_table, cut_features
+from hgb.data.features import Feature
+from hgb.data.labelled import Labelled, read_rows
+from hgb.data.paged import saved
+from hgb.data.paged.cutting import Cutter, add_bins, gather_bins
 from hgb.data.paged.store import Allowance
-from hgb.data.paged.table import Paged, PagedTable, page_rows
-from hgb.data.quantiles import WIDE_TABLE, choose_edges
-from hgb.data.readers import Readers
-from hgb.data.sources import plan_training, read_planned
-from hgb.data.table import Schema, Table
-from hgb.data.targets import Targets
-from hgb.errors import InputError
+from hgb.data.paged.table import Paged
+from hgb.data.table import Schema
 from hgb.params import READ_OPTIONS, check_parameters
 from hgb.runtime import memory
-from hgb.runtime.team import Team, team_for, thread_count
+from hgb.runtime.team import Team, team_for
 
-MAX_ROWS = 2**31 - 128
-SPARSE_SHARE = 0.2  # a sparse matrix that stores more of its cells than this is quicker as dense bins
-STREAMED_BYTES = 64 << 20  # smaller files are simply read whole
 DATA_PARAMETERS = ("max_bins", "n_jobs", "memory_limit", "verbose", *READ_OPTIONS)
-
-
-class Labelled:
-    """A table and its targets. If they are `paged`, whatever asks for all the rows of something brings that in."""
-
-    def __init__(self, rows: Paged | tuple[Table, Targets]) -> None:
-        self.paged = rows if isinstance(rows, Paged) else None
-        if isinstance(rows, Paged):
-            self.table: Table = rows.table
-        else:
-            self.table, self.all_targets = rows
-        if self.table.rows > MAX_ROWS:
-            raise InputError(f"The data has {self.table.rows:,} rows; the limit is {MAX_ROWS:,}.")
-
-    @cached_property
-    def all_targets(self) -> Targets:
-        assert self.paged
-        return self.paged.all_targets()
-
-    @cached_property
-    def _with_weight(self) -> tuple[Table, Targets]:
-        if self.paged:
-            return self.paged.training_table, _weighty(self.all_targets)
-        return without_weightless(self.table, self.all_targets)
-
-    @property
-    def training_table(self) -> Table:
-        return self.paged.training_table if self.paged else self._with_weight[0]
-
-    @property
-    def targets(self) -> Targets:
-        return self._with_weight[1]
-
-    @property
-    def roles(self) -> Targets:
-        """Says which roles there are, and their columns' names."""
-        return self.paged.like if self.paged else self.all_targets
-
-    @property
-    def schema(self) -> Schema:
-        return self.table.schema
-
-    @property
-    def rows(self) -> int:
-        """Not counting rows of weight 0."""
-        return self.training_table.rows
-
-    @property
-    def is_remote(self) -> bool:
-        return bool(self.paged and self.paged.spread.transport.remote)
-
-    def in_pages(self, limit: int | None, n_jobs: int | None) -> Paged:
-        size = page_rows(limit, len(self.schema.columns), thread_count(n_jobs))
-        return self.paged or Paged.slicing(self.table, self.all_targets, size, _allowance(limit, n_jobs))
-
-    def close(self) -> None:
-        """Free the temporary file, or the workers' memory, now and not when the last reference goes."""
-        if self.paged:
-            self.paged.spread.close()
-
-    def table_for(self, schema: Schema) -> Table:
-        """The columns that a model with this schema takes."""
-        own = {(spec.name, spec.kind): position for position, spec in enumerate(self.schema.columns)}
-        for spec in schema.columns:
-            if (spec.name, spec.kind) not in own:
-                raise InputError(f"The model takes a {spec.kind} column {spec.name!r}, which the Dataset lacks.")
-        if self.paged or schema.names == self.schema.names:
-            return replace(self.table, schema=schema)
-        positions = [own[spec.name, spec.kind] for spec in schema.columns]
-        if self.table.matrix is not None:
-            return Table(schema, self.table.rows, matrix=self.table.matrix[:, positions])
-        return Table(schema, self.table.rows, tuple(map(self.table.column, positions)))
-
-
-def _allowance(limit: int | None, n_jobs: int | None) -> Allowance:
-    return Allowance(None if limit is None else 0, n_jobs, limit is not None)
-
-
-def read_rows(data: Any, params: dict[str, Any], **roles: Any) -> Paged | tuple[Table, Targets]:
-    """Large files go into pages, and a Dask frame stays on its workers. `roles` are those of `plan_training`."""
-    options, limit, n_jobs = read_options(params), params.get("memory_limit"), params.get("n_jobs")
-    if is_dask(data):
-        from hgb.data.paged.cluster import read_frame
-
-        return read_frame(data, roles, options, _allowance(limit, n_jobs))
-    source: Any = open_source(data, options)
-    plan = plan_training(source, **roles, options=options)
-    if isinstance(source, Columns) or source.size() <= min(STREAMED_BYTES, (limit or np.inf) / 16):
-        return read_planned(plan, options)
-    size = page_rows(limit, len(plan.features), thread_count(n_jobs))
-    return intake.read_files(plan, options, _allowance(limit, n_jobs), size, params.get("verbose"))
 
 
 class Dataset(Labelled):
@@ -203,7 +101,7 @@ class Dataset(Labelled):
         params = check_parameters({"memory_limit": memory_limit, "n_jobs": n_jobs})
         self, limit = cls.__new__(cls), params.get("memory_limit")
         before = memory.resident()
-        rows, self.features, self.max_bins = saved.load(path, limit, _allowance(limit, params.get("n_jobs")))
+        rows, self.features, self.max_bins = saved.load(path, limit, Allowance.for_reading(limit, params.get("n_jobs")))
         Labelled.__init__(self, rows)
         if not self.paged:
             self.bins = bin_table(self.features, self.training_table, Team(1))
@@ -212,39 +110,3 @@ class Dataset(Labelled):
 
     def __repr__(self) -> str:
         return f"<hgb.Dataset of {self.table.rows:,} rows and {len(self.schema.columns):,} columns>"
-
-
-def read_options(params: dict[str, Any]) -> ReadOptions:
-    return ReadOptions(**{name: params[name] for name in (*READ_OPTIONS, "n_jobs", "memory_limit") if name in params})
-
-
-def _weighty(targets: Targets) -> Targets:
-    return targets if targets.weight is None or targets.weight.all() else targets.take(np.flatnonzero(targets.weight))
-
-
-def without_weightless(table: Table, targets: Targets) -> tuple[Table, Targets]:
-    kept = _weighty(targets)
-    return table if kept is targets else table.take(np.flatnonzero(targets.weight)), kept  # type: ignore[arg-type]
-
-
-def bin_table(features: Sequence[Feature], table: Table, team: Team, readers: Readers | None = None) -> Bins:
-    if isinstance(table, PagedTable) and not readers:
-        of = partial(page_bins, features=features, schema=table.schema, every=table.every)
-        return gather_bins(table, len(features), of)
-    readers = readers or open_readers(features, table)
-    edges, records = Edges([feature.float_edges for feature in features]), readers.records
-    stored = records["stored"].sum()
-    if not records["rows"].all() or stored > SPARSE_SHARE * table.rows * len(records):
-        return Bins.dense(bin_columns(records, edges, table.rows, team), table.rows)
-    starts = np.concatenate([[0], np.cumsum(records["stored"])])
-    return Bins.stored(table.rows, starts, *bin_stored(records, edges, starts, team))
-
-
-def cut_features(
-    features: list[Feature], table: Table, weight: np.ndarray | None, max_bins: int, team: Team
-) -> tuple[list[Feature], Readers]:
-    """Give edges to the features that need them."""
-    readers = open_readers(features, table)
-    uncut = [position for position, feature in enumerate(features) if feature.float_edges is not None]
-    wide = len(table.schema.columns) >= WIDE_TABLE
-    return with_edges(features, choose_edges(readers.records[uncut], table.rows, weight, max_bins, team, wide)), readers

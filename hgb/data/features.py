@@ -1,7 +1,7 @@
 """Features: what trees split on. Each is made from input columns and cut into at most 256 bins."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from hgb.data.readers import Readers
 from hgb.data.table import Categories, Kind, Numbers, Schema, Table, is_missing, per_level
 
 OTHER_BIN = 1  # of levels that are unseen, or too rare for a bin of their own
-KINDS: dict[str, type["Feature"]] = {}
+_KINDS: dict[str, type["Feature"]] = {}
 
 
 class Columns:
@@ -41,7 +41,7 @@ class Feature:
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
-            KINDS[cls.kind] = cls
+            _KINDS[cls.kind] = cls
 
     @property
     def inputs(self) -> tuple[int, ...]:
@@ -70,6 +70,14 @@ class Feature:
 
     def is_valid(self, schema: Schema) -> bool:
         return is_sorted(self.edges, "f8") and self._has_valid_inputs(schema)
+
+    def to_json(self: Any) -> dict[str, Any]:
+        return {"kind": self.kind} | {item.name: getattr(self, item.name) for item in fields(self)}
+
+    @staticmethod
+    def from_json(item: dict[str, Any]) -> "Feature":
+        """The caller must check that it `is_valid`."""
+        return _KINDS[item.pop("kind")](**item)
 
     def _has_valid_inputs(self, schema: Schema) -> bool:
         columns = schema.columns

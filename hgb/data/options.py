@@ -3,10 +3,11 @@
 import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 from hgb.data.table import Kind
 from hgb.errors import InputError
+from hgb.params import READ_OPTIONS
 from hgb.runtime.team import thread_count
 
 MAX_THREADS = 16  # one thread reads and cuts a file, and cannot feed more
@@ -58,6 +59,10 @@ class ReadOptions:
 
 def _is_separator(sep: object) -> bool:
     return isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n\0'
+
+
+def read_options(params: dict[str, Any]) -> ReadOptions:
+    return ReadOptions(**{name: params[name] for name in (*READ_OPTIONS, "n_jobs", "memory_limit") if name in params})
 
 
 DEFAULT_OPTIONS = ReadOptions()

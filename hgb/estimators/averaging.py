@@ -10,7 +10,8 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from hgb.booster import Booster
-from hgb.data.dataset import MAX_ROWS, Dataset
+from hgb.data.dataset import Dataset
+from hgb.data.labelled import MAX_ROWS
 from hgb.errors import InputError
 from hgb.estimators.base import Ensemble, shares
 from hgb.estimators.inputs import read_training

@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin, is_classifier
 
-from hgb.booster import Booster, _flat
+from hgb.booster import Booster
 from hgb.errors import InputError
 from hgb.estimators.base import Classifier, Estimator, shares
 from hgb.estimators.inputs import checked_data, checked_target, checked_weights, find_classes, read_targets
 from hgb.losses.registry import OBJECTIVES
 from hgb.model.importance import tree_importance
+from hgb.model.model import flat
 from hgb.params import PARAMETERS
 
 # None leaves a parameter to the preset. Where None means "no limit", "auto" does that instead.
@@ -49,13 +50,13 @@ class BoostedClassifier(Classifier, Boosted):
         return self._model.probabilities(self._scores(X))
 
     def decision_function(self, X: Any) -> np.ndarray:
-        return _flat(self._scores(X))
+        return flat(self._scores(X))
 
     def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
         return map(self._model.probabilities, self._staged_scores(X))
 
     def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
-        return map(_flat, self._staged_scores(X))
+        return map(flat, self._staged_scores(X))
 
 
 class _HGB(_Parameters, Boosted):

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from hgb.booster import Booster
-from hgb.data.dataset import Dataset, read_options
+from hgb.data.dataset import Dataset
 from hgb.data.inputs import open_source
+from hgb.data.options import read_options
 from hgb.data.sources import describe_columns
 from hgb.data.table import Categories
 from hgb.errors import InputError
@@ -27,11 +28,12 @@ from hgb.explain import held_out
 from hgb.explain.columns import output_names
 from hgb.metrics.registry import Metric
 from hgb.model.importance import tree_importance
+from hgb.model.inputs import blocks_for_model
 from hgb.model.model import Model
 from hgb.params import SWITCH, Values, check_parameters, whole
 from hgb.runtime.progress import Bar
 from hgb.runtime.team import Team
-from hgb.training.inputs import as_dataset, blocks_for_model
+from hgb.training.inputs import as_dataset
 
 _INNER_SPANS = 50
 _IN_MEMORY = "`memory_limit` cannot take effect in cross-validation, which holds the table in memory."

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hgb.data.dataset import Dataset, without_weightless
+from hgb.data.dataset import Dataset
+from hgb.data.labelled import without_weightless
 from hgb.data.options import ReadOptions
 from hgb.data.sources import read_training
 from hgb.data.table import take
@@ -16,10 +17,11 @@ from hgb.losses.classification import LogLoss
 from hgb.losses.combining import Combiner
 from hgb.losses.regression import SquaredError
 from hgb.metrics.registry import Metric, choose_metrics
+from hgb.model.inputs import check_absent_entries, check_offset
 from hgb.model.model import Model
 from hgb.params import suggestion, whole
 from hgb.runtime.team import Team
-from hgb.training.problem import Rows, check_offset
+from hgb.training.problem import Rows
 
 _ROLES = ("data", "y", "sample_weight", "group", "offset", "target")
 
@@ -51,7 +53,8 @@ def judged_as(model: Model) -> tuple[Loss, int]:
 
 def read(model: Model, given: dict[str, Any], options: ReadOptions) -> Rows:
     """The target and the offset default to the columns that training used."""
-    if isinstance(data := given["data"], Dataset):
+    check_absent_entries(model, data := given["data"])
+    if isinstance(data, Dataset):
         if extra := given.keys() - {"data"}:
             raise InputError(f"`{min(extra)}` cannot take effect on a Dataset, which has its own.")
         table, targets = data.table_for(model.schema), data.all_targets

@@ -76,8 +76,9 @@ class Labels(Summable):
         given = [name for name, value in vars(parts[0]).items() if value is not None]
         return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in given})
 
-    def weighted_by_class(self, factors: np.ndarray) -> "Labels":
-        return replace(self, weight=factors[self.y.astype(np.int64)] * (1 if self.weight is None else self.weight))
+    def class_weights(self, factors: np.ndarray) -> np.ndarray:
+        """Each row's weight times the factor of its class."""
+        return factors[self.y.astype(np.int64)] * (1 if self.weight is None else self.weight)
 
     def take(self, rows: Any) -> "Labels":
         return replace(self, **{name: value[rows] for name, value in vars(self).items() if value is not None})

@@ -48,18 +48,24 @@ class Definition(NamedTuple):
     reads: str
     option: Values | None
     single: bool  # whether it needs one score a row
+    power: int | None  # raised to this it is a mean over rows, so pages and workers can each measure their own
 
 
 METRICS: dict[str, Definition] = {}
 
 
 def metric(
-    kinds: str, higher: bool = False, reads: str = "values", option: Values | None = None, single: bool = False
+    kinds: str,
+    higher: bool = False,
+    reads: str = "values",
+    option: Values | None = None,
+    single: bool = False,
+    power: int | None = None,
 ) -> Callable[[Callable[[Case], Measure]], Callable[[Case], Measure]]:
     """Registers a function under its name. It does once whatever depends on the labels alone."""
 
     def register(prepare: Callable[[Case], Measure]) -> Callable[[Case], Measure]:
-        METRICS[prepare.__name__] = Definition(prepare, frozenset(kinds.split()), higher, reads, option, single)
+        METRICS[prepare.__name__] = Definition(prepare, frozenset(kinds.split()), higher, reads, option, single, power)
         return prepare
 
     return register

@@ -142,23 +142,23 @@ def _parameter(case: Case, name: str) -> Any:
     return case.option or getattr(case.loss, name, PARAMETERS[name].default)
 
 
-@metric(f"{_AMOUNTS} {_CHANCES} ranking")
+@metric(f"{_AMOUNTS} {_CHANCES} ranking", power=2)
 def rmse(case: Case) -> Measure:
     return _root(_mean(case, _squared))
 
 
-@metric(f"{_AMOUNTS} {_CHANCES} ranking")
+@metric(f"{_AMOUNTS} {_CHANCES} ranking", power=1)
 def mae(case: Case) -> Measure:
     return _mean(case, _pinball, 0.5, 2 / case.outputs)
 
 
-@metric(_AMOUNTS)
+@metric(_AMOUNTS, power=2)
 def rmsle(case: Case) -> Measure:
     case.require(case.labels.y > -1, "a target above -1")
     return _root(_mean(case, _squared_log))
 
 
-@metric(_AMOUNTS)
+@metric(_AMOUNTS, power=1)
 def mape(case: Case) -> Measure:
     return _mean(case, _relative)
 
@@ -173,12 +173,12 @@ def r2(case: Case) -> Measure:
     return lambda values: 1 - unexplained(values)
 
 
-@metric(_AMOUNTS, option=PROPER_SHARE)
+@metric(_AMOUNTS, option=PROPER_SHARE, power=1)
 def pinball(case: Case) -> Measure:
     return _mean(case, _pinball, _parameter(case, "quantiles"))
 
 
-@metric(_AMOUNTS, option=POSITIVE)
+@metric(_AMOUNTS, option=POSITIVE, power=1)
 def huber(case: Case) -> Measure:
     return _mean(case, _huber, _parameter(case, "huber_delta"))
 
@@ -195,22 +195,22 @@ def _deviance(case: Case, term: Any, power: float) -> Measure:
     return mean if case.loss.positive else lambda scores: mean(np.exp(scores))
 
 
-@metric("regression custom")
+@metric("regression custom", power=1)
 def poisson_deviance(case: Case) -> Measure:
     return _deviance(case, _poisson, 1)
 
 
-@metric("regression custom")
+@metric("regression custom", power=1)
 def gamma_deviance(case: Case) -> Measure:
     return _deviance(case, _gamma, 2)
 
 
-@metric("regression custom", option=PARAMETERS["tweedie_power"].metadata["values"])
+@metric("regression custom", option=PARAMETERS["tweedie_power"].metadata["values"], power=1)
 def tweedie_deviance(case: Case) -> Measure:
     return _deviance(case, _tweedie, _parameter(case, "tweedie_power"))
 
 
-@metric(f"{_CHANCES} multiclass custom", reads="scores")
+@metric(f"{_CHANCES} multiclass custom", reads="scores", power=1)
 def log_loss(case: Case) -> Measure:
     if case.multiclass:
         return _mean(case, _add_softmax_losses, factors=1)
@@ -218,6 +218,6 @@ def log_loss(case: Case) -> Measure:
     return _mean(case, _logistic)
 
 
-@metric("binary", reads="scores")
+@metric("binary", reads="scores", power=1)
 def exponential(case: Case) -> Measure:
     return _mean(case, _exponential)

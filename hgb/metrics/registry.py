@@ -39,10 +39,7 @@ class Metric:
     prepare: Callable[[Case], Measure]
     reads: str = "values"
     option: float | None = None
-
-    @property
-    def is_built_in(self) -> bool:
-        return not isinstance(self.prepare, partial)
+    power: int | None = None  # as in `Definition`
 
     @property
     def needs_threshold(self) -> bool:
@@ -136,4 +133,6 @@ def _named(name: str, loss: Loss, outputs: int) -> Metric:
         option = definition.option.clean(float(text)) if text.replace(".", "", 1).isdecimal() else None
         if option is None:
             raise InputError(f"In metric={name!r}, the @ must be followed by {definition.option.words}.")
-    return Metric(name, definition.higher_is_better, loss, outputs, definition.prepare, definition.reads, option)
+    return Metric(
+        name, definition.higher_is_better, loss, outputs, definition.prepare, definition.reads, option, definition.power
+    )

@@ -84,6 +84,11 @@ class Model:
                     yield scores.copy()
 
 
+def flat(scores: np.ndarray) -> np.ndarray:
+    """Without the last axis, that of the outputs, if there is only one."""
+    return scores[..., 0] if scores.shape[-1] == 1 else scores
+
+
 def merge(parts: Sequence[tuple[Sequence[Feature], Trees]]) -> tuple[list[Feature], Trees]:
     """Several sets of trees as one, in order of rounds, with each feature that they use listed once."""
     features: dict[Any, tuple[int, Feature]] = {}

@@ -1,19 +1,19 @@
 """The model file. docs/model-format.md describes it."""
 
 import os
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from hgb.data import derived, imported  # noqa: F401 (they register their features)
-from hgb.data.features import KINDS
+from hgb.data.features import Feature
 from hgb.data.table import Schema
 from hgb.errors import ModelFileError
 from hgb.losses.registry import loss_from_json
 from hgb.model.model import Model
 from hgb.model.trees import HEADER, NODE, SET_BYTES, SPLIT, Trees
 from hgb.runtime import container
+from hgb.runtime.container import is_names, require
 from hgb.runtime.files import replacing
 
 FORMAT = container.Format(b"HGBMODEL", version=1, noun="model")
@@ -29,10 +29,7 @@ def to_bytes(model: Model) -> bytes:
     trees, classes = model.trees, model.classes
     document = {
         "schema": model.schema.to_json(),
-        "features": [
-            {"kind": feature.kind} | {item.name: getattr(feature, item.name) for item in fields(feature)}  # type: ignore[arg-type]
-            for feature in model.features
-        ],
+        "features": [feature.to_json() for feature in model.features],
         "trees": {
             "headers": _as_matrix(trees.headers),
             "splits": _as_matrix(trees.splits)[:, : len(_STORED_SPLIT)],
@@ -71,39 +68,30 @@ def load(path: str | os.PathLike[str]) -> Model:
         return from_bytes(start + (file.read() if start == FORMAT.magic else b""), repr(os.fspath(path)))
 
 
-def _require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
-
-
-def _is_names(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) for item in value)
-
-
 def _is_curve(curve: Any) -> bool:
-    return len(curve) == 3 and _is_names(curve[:2]) and curve[2].dtype == np.float64 and curve[2].ndim == 1
+    return len(curve) == 3 and is_names(curve[:2]) and curve[2].dtype == np.float64 and curve[2].ndim == 1
 
 
 def _model(document: dict[str, Any]) -> Model:
     schema = Schema.from_json(document["schema"])
-    features = [KINDS[item.pop("kind")](**item) for item in document["features"]]
-    _require(all(feature.is_valid(schema) for feature in features), "a feature is invalid")
+    features = [Feature.from_json(item) for item in document["features"]]
+    require(all(feature.is_valid(schema) for feature in features), "a feature is invalid")
     base_score, classes, offset, names = (document[key] for key in ("base_score", "classes", "offset", "target_names"))
-    _require(base_score.dtype == np.float64 and base_score.ndim == 1 and len(base_score), "base_score is malformed")
-    _require(np.isfinite(base_score).all(), "base_score is not finite")
+    require(base_score.dtype == np.float64 and base_score.ndim == 1 and len(base_score), "base_score is malformed")
+    require(np.isfinite(base_score).all(), "base_score is not finite")
     loss = loss_from_json(document["loss"])
-    classes = np.array(classes, object) if _is_names(classes) else classes
-    _require(classes is None or classes.ndim == 1, "the classes are malformed")
-    _require(loss.fits(len(base_score), None if classes is None else len(classes)), "the loss does not fit the outputs")
-    _require(isinstance(offset, bool | str) or _is_names(offset), "the offset is malformed")
-    _require((names is None or _is_names(names)) and isinstance(document["notes"], dict), "the notes are malformed")
-    _require(all(map(_is_curve, document["notes"].get("history", []))), "the history is malformed")
+    classes = np.array(classes, object) if is_names(classes) else classes
+    require(classes is None or classes.ndim == 1, "the classes are malformed")
+    require(loss.fits(len(base_score), None if classes is None else len(classes)), "the loss does not fit the outputs")
+    require(isinstance(offset, bool | str) or is_names(offset), "the offset is malformed")
+    require((names is None or is_names(names)) and isinstance(document["notes"], dict), "the notes are malformed")
+    require(all(map(_is_curve, document["notes"].get("history", []))), "the history is malformed")
     trees = _trees(document["trees"], len(base_score), np.array([feature.categorical for feature in features], bool))
     return Model(schema, features, trees, base_score, loss, classes, names, offset, document["notes"])
 
 
 def _records(matrix: np.ndarray, dtype: np.dtype, columns: int | None = None) -> np.ndarray:
-    _require(
+    require(
         matrix.dtype == dtype[0] and matrix.shape[1:] == (columns or len(dtype.descr),), "a tree array is malformed"
     )
     records = np.zeros(len(matrix), dtype)
@@ -119,30 +107,28 @@ def _trees(stored: dict[str, np.ndarray], outputs: int, categorical: np.ndarray)
     """Kernels do not check indices, so every one is checked here."""
     headers, splits = _records(stored["headers"], HEADER), _records(stored["splits"], SPLIT, len(_STORED_SPLIT))
     nodes, sets, leaves = _records(stored["nodes"], NODE), stored["sets"], stored["leaves"]
-    _require(sets.dtype == np.uint8 and sets.shape[1:] == (SET_BYTES,), "the category sets are malformed")
-    _require(leaves.dtype == np.float64 and leaves.shape[1:] in ((1,), (outputs,)), "the leaves are malformed")
-    _require(np.isfinite(leaves).all(), "a leaf value is not finite")
+    require(sets.dtype == np.uint8 and sets.shape[1:] == (SET_BYTES,), "the category sets are malformed")
+    require(leaves.dtype == np.float64 and leaves.shape[1:] in ((1,), (outputs,)), "the leaves are malformed")
+    require(np.isfinite(leaves).all(), "a leaf value is not finite")
     sizes, count = headers["splits"], len(headers)
-    _require(_within(sizes, 0, len(splits)) and _within(headers["sets"], 0, len(sets)), "a tree's size is out of range")
+    require(_within(sizes, 0, len(splits)) and _within(headers["sets"], 0, len(sets)), "a tree's size is out of range")
     lengths = len(splits), len(sets), len(leaves) - count, len(nodes) - count
-    _require(
+    require(
         lengths == (sizes.sum(), headers["sets"].sum(), len(splits), 2 * len(splits)), "the trees' sizes do not add up"
     )
-    _require(_within(headers["output"], 0, outputs - leaves.shape[1]), "an output is out of range")
-    _require(
+    require(_within(headers["output"], 0, outputs - leaves.shape[1]), "an output is out of range")
+    require(
         _within(np.diff(headers["round"], prepend=0), 0, 1) and not headers["round"][:1].any(),
         "the rounds are out of order",
     )
     tree = np.repeat(np.arange(count), sizes)
     first = (np.cumsum(sizes) - sizes)[tree]
-    _require(_within(splits["node"], 0, 2 * (np.arange(len(splits)) - first)), "a child index is out of range")
-    _require(np.bincount(2 * first + splits["node"]).max(initial=0) <= 1, "a node is split twice")
-    _require(_within(splits["feature"], 0, len(categorical) - 1), "a feature index is out of range")
+    require(_within(splits["node"], 0, 2 * (np.arange(len(splits)) - first)), "a child index is out of range")
+    require(np.bincount(2 * first + splits["node"]).max(initial=0) <= 1, "a node is split twice")
+    require(_within(splits["feature"], 0, len(categorical) - 1), "a feature index is out of range")
     by_set = categorical[splits["feature"]]
-    _require(_within(splits["set"], by_set - 1, by_set * headers["sets"][tree] - 1), "a category set is out of range")
-    _require(
-        _within(splits["cut"], 1 - by_set, 255) and _within(splits["missing_right"], 0, 1), "a cut is out of range"
-    )
+    require(_within(splits["set"], by_set - 1, by_set * headers["sets"][tree] - 1), "a category set is out of range")
+    require(_within(splits["cut"], 1 - by_set, 255) and _within(splits["missing_right"], 0, 1), "a cut is out of range")
     trees = Trees(headers, splits, sets, nodes, leaves)
     trees.link()
     return trees

@@ -11,6 +11,7 @@ from hgb.rows import sample
 from hgb.rows.memory import not_finite
 from hgb.rows.sample import Sample
 from hgb.rows.sweeper import Plan
+from hgb.rows.sweeps import Growth, NewSplits
 from hgb.runtime.kernel import task
 from hgb.runtime.random import derive
 from hgb.runtime.struct import Floats, Struct
@@ -20,8 +21,9 @@ from hgb.tree.histogram import Scales, choose_scales, factor_for
 from hgb.tree.leaves import Leaves, settle
 
 
-def ask(store: Store, method: str, *arguments: Any) -> Any:
-    return getattr(store.state, method)(*arguments)
+def ask(store: Store, method: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a method of `Scores` or `Growth` on the one that the store holds."""
+    return method(store.state, *arguments)
 
 
 class PagedRows(Struct):
@@ -39,7 +41,7 @@ class PagedRows(Struct):
         self._final_leaves, self._applied, self._new_round = np.zeros(0, np.int64), 0, False
         self.check: Callable[[], None] = lambda: None  # called between sweeps; it may raise to give the tree up
 
-    def _ask(self, method: str, *arguments: Any) -> list[Any]:
+    def _ask(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
         self.check()
         return self._spread.call(ask, method, *arguments)
 
@@ -65,12 +67,12 @@ class PagedRows(Struct):
         if count < 0:
             raise not_finite(round_)
         plant(grower, seed)  # for the tree's features; the root's sums come with its histogram
-        roots = self._ask("fill_root", self.scales.factors, bool(self.scales.packed), grower.columns.in_tree)
+        roots = self._ask(Growth.fill_root, self.scales.factors, bool(self.scales.packed), grower.columns.in_tree)
         grower.search.sums[0], self._applied = sum(sums for sums, _ in roots), 0
         grower.search.sums[0, 0] += count
         root = _total([histograms for _, histograms in roots])
-        self._ahead.grow(seed, root, lambda leaves: _total(self._ask("fill", self._news(), leaves)))
-        tried = _total(self._ask("sum_leaves", self._news(), self.leaf_factors))
+        self._ahead.grow(seed, root, lambda leaves: _total(self._ask(Growth.fill, self._new_splits(), leaves)))
+        tried = _total(self._ask(Growth.sum_leaves, self._new_splits(), self.leaf_factors))
         self._final_leaves = self._ahead.cut_back(seed)
         sums = np.zeros((grower.split_count + 1, tried.shape[1]), np.int64)
         np.add.at(sums, self._final_leaves, tried)
@@ -78,17 +80,17 @@ class PagedRows(Struct):
         settle(self._leaves)
         return self._leaves.tree(output, round_)
 
-    def _news(self) -> tuple[np.ndarray, np.ndarray, int]:
+    def _new_splits(self) -> NewSplits:
         grower = self._leaves.grower
         first, self._applied = self._applied, grower.split_count
-        return grower.splits[first : self._applied], grower.sets[: grower.set_count], first
+        return NewSplits(grower.splits[first : self._applied], grower.sets[: grower.set_count], first)
 
     def _weigh(self, seed: int, output: int, mix: Any) -> int:
         """Draw the sample and choose the scales. Returns the rows drawn, or -1 if a gradient is not finite."""
-        found = self._ask("begin_tree", self.take_pending(), self._new_round, output, mix, seed)
+        found = self._ask(Growth.begin_tree, self.take_pending(), self._new_round, output, mix, seed)
         self._new_round = False
         if isinstance(found[0], np.ndarray):
-            found = self._ask("draw", seed, self._threshold(_total(found)))
+            found = self._ask(Growth.draw, seed, self._threshold(_total(found)))
         counts, exact, totals, peaks = zip(*(page for pages in found for page in pages), strict=True)
         self.totals, self.peaks = np.sum(totals, axis=0)[: 2 * self._plan.planes], np.max(peaks, axis=0)
         self.leaf_totals = np.sum(exact, axis=0)[: len(self.leaf_factors)]

@@ -4,7 +4,7 @@ Whatever has an entry for each row is an array of a page, so a sweep needs memor
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,14 @@ from hgb.rows.sweeper import (
 )
 from hgb.runtime.struct import aligned, round_up
 from hgb.runtime.team import Team
+
+
+class NewSplits(NamedTuple):
+    """Those made since the last sweep, which the rows' leaves do not show yet."""
+
+    splits: np.ndarray
+    sets: np.ndarray  # of the whole tree
+    first: int  # the number of the first of them
 
 
 def _longest(store: Store) -> int:
@@ -147,7 +155,11 @@ class Growth(Scores):
 
     def add_values(self, values: np.ndarray, output: int) -> None:
         """`values` are by the leaves that the rows are labelled with."""
-        self._sweep(lambda page, sweeper: self._add_values(page, sweeper, values, output) is None)
+
+        def add(page: Page, sweeper: Sweeper) -> None:
+            self._add_values(page, sweeper, values, output)  # a sweep keeps whatever is returned, so drop the scores
+
+        self._sweep(add)
 
     def begin_tree(self, pending: Any, new_round: bool, output: int, mix: Any, seed: int) -> Any:
         """Returns what `draw` does; or, to sample by gradient, the probed rows' planes and then their marks."""
@@ -236,31 +248,31 @@ class Growth(Scores):
         sweeper.filler.by_row = page["by row"]
         fill_leaves(sweeper)
 
-    def _relabel(self, page: Page, sweeper: Sweeper, news: tuple[np.ndarray, np.ndarray, int]) -> None:
-        sweeper.splits, sweeper.sets, sweeper.first_split = news
+    def _relabel(self, page: Page, sweeper: Sweeper, new: NewSplits) -> None:
+        sweeper.splits, sweeper.sets, sweeper.first_split = new
         labels = sweeper.partition.labels = page.draft("leaves")
         sweeper.partition.bins = Bins.dense(page["bins"], page.rows)
         relabel(sweeper)
         page["leaves"], sweeper.partition.bins = labels, NO_BINS
 
-    def fill(self, news: tuple[np.ndarray, np.ndarray, int], leaves: np.ndarray) -> np.ndarray:
-        """Some leaves' histograms. `news` are the splits since the last sweep, all sets, and the first's number."""
+    def fill(self, new: NewSplits, leaves: np.ndarray) -> np.ndarray:
+        """Some leaves' histograms."""
 
         def one(page: Page, sweeper: Sweeper) -> None:
-            self._relabel(page, sweeper, news)
+            self._relabel(page, sweeper, new)
             self._fill(page, sweeper)
 
         return self._filling(leaves, one)[1]
 
-    def sum_leaves(self, news: tuple[np.ndarray, np.ndarray, int], factors: np.ndarray) -> np.ndarray:
+    def sum_leaves(self, new: NewSplits, factors: np.ndarray) -> np.ndarray:
         for sweeper in self._sweepers:
             sweeper.leaf_factors = factors
-            sweeper.leaf_sums = aligned((news[2] + len(news[0]) + 1) * 2 * self._plan.width, np.int64)
+            sweeper.leaf_sums = aligned((new.first + len(new.splits) + 1) * 2 * self._plan.width, np.int64)
 
         def one(page: Page, sweeper: Sweeper) -> None:
-            self._relabel(page, sweeper, news)
+            self._relabel(page, sweeper, new)
             self._point(page, sweeper)
             sum_leaves(sweeper)
 
         self._sweep(one)
-        return sum(sweeper.leaf_sums for sweeper in self._sweepers).reshape(-1, 2 * self._plan.width)  # type: ignore[union-attr]
+        return np.sum([sweeper.leaf_sums for sweeper in self._sweepers], axis=0).reshape(-1, 2 * self._plan.width)

@@ -11,7 +11,7 @@ import numpy as np
 _ARRAY = "$array"
 _HEAD = struct.Struct("<IQ")  # format version, bytes of JSON
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_DTYPES = {np.dtype(code).newbyteorder("<").str for code in "?bBhHiIqQefd"}
+DTYPES = {np.dtype(code).newbyteorder("<").str for code in "?bBhHiIqQefd"}
 
 
 class Format(NamedTuple):
@@ -22,6 +22,16 @@ class Format(NamedTuple):
 
 class DamagedError(ValueError):
     """Its message continues a sentence that starts with the file's name."""
+
+
+def require(condition: Any, fault: str) -> None:
+    """For checking a document that `unpack` gave."""
+    if not condition:
+        raise ValueError(fault)
+
+
+def is_names(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
 def pack(kind: Format, document: Any) -> bytes:
@@ -61,7 +71,7 @@ def unpack(kind: Format, content: bytes) -> Any:
         if _ARRAY not in item:
             return item
         dtype, shape, offset = item[_ARRAY]
-        if dtype not in _DTYPES or min(shape, default=0) < 0:
+        if dtype not in DTYPES or min(shape, default=0) < 0:
             raise ValueError("an array's type or shape is invalid")
         key = dtype, *shape, offset
         if key not in arrays:

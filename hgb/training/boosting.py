@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hgb.data.bins import Bins
-from hgb.data.dataset import bin_table
+from hgb.data.cutting import bin_table
 from hgb.data.features import Feature
 from hgb.errors import InputError
 from hgb.model.model import Model, identity, merge

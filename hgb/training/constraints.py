@@ -73,7 +73,6 @@ def held_monotone(tree: Tree, values: np.ndarray, directions: np.ndarray) -> np.
         bounds[left] = bounds[right] = bounds[node]
         if direction:
             low, high = (left, right) if direction > 0 else (right, left)
-            bounds[low, 1] = bounds[high, 0] = min(
-                max((means[left] + means[right]) / 2, bounds[node, 0]), bounds[node, 1]
-            )
+            middle = (means[left] + means[right]) / 2
+            bounds[low, 1] = bounds[high, 0] = min(max(middle, bounds[node, 0]), bounds[node, 1])
     return np.clip(values, *bounds[nodes].T)

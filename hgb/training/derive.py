@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hgb.data.dataset import bin_table, cut_features
+from hgb.data.cutting import bin_table, cut_features
 from hgb.data.derived import OPERATIONS, Arithmetic
 from hgb.data.features import Columns, Feature, Levels, Number
 from hgb.data.table import Kind
@@ -101,9 +101,8 @@ class Deriver:
         spreads = {first: 0.0, second: 0.0}
         for feature in self._problem.features:
             if type(feature) is Number and feature.column in spreads and len(feature.edges):
-                spreads[feature.column] = float(feature.edges[-1 - len(feature.edges) // 8]) - float(
-                    feature.edges[len(feature.edges) // 8]
-                )
+                edges, tail = feature.edges, len(feature.edges) // 8
+                spreads[feature.column] = float(edges[-1 - tail]) - float(edges[tail])
         ratio = spreads[first] / spreads[second] if operation in "+-" and spreads[second] else 1.0
         return ratio if 1e-30 < ratio < 0.5 or 2 < ratio < 1e30 else 1.0
 

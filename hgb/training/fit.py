@@ -23,6 +23,8 @@ from hgb.training.problem import Problem
 EVAL_PATIENCE = 100
 LARGE_ROWS, SAMPLE_ROWS, LARGE_PATIENCE = 500_000, 50_000, 40
 
+_SEARCH_CELLS = 20_000  # that could be filled in the time that a tree's split searches spend on one feature
+
 
 def probes(given: dict[str, Any]) -> bool:
     """Whether trial runs are to choose the features and the rounds."""
@@ -40,9 +42,8 @@ def fit(problem: Problem, given: dict[str, Any], callbacks: Any, began: float) -
     control = Control(settings, _checked(callbacks), began)
     if settings.verbose:
         print(describe_columns(problem.schema), file=sys.stderr)
-    with team_for(
-        settings.n_jobs, (problem.bins.cells + 20_000 * len(problem.features)) * settings.n_estimators
-    ) as team:
+    work = (problem.bins.cells + _SEARCH_CELLS * len(problem.features)) * settings.n_estimators
+    with team_for(settings.n_jobs, work) as team:
         kind: Any = PagedDeriver if isinstance(problem, PagedProblem) else Deriver
         deriver, trial = kind(problem, settings, team), None
         if tries:
@@ -52,17 +53,16 @@ def fit(problem: Problem, given: dict[str, Any], callbacks: Any, began: float) -
     if not outcome.rounds and control.stopped == "interrupt":
         raise KeyboardInterrupt
     history = outcome.history if trial is None else trial.outcome.history | outcome.history
-    chosen = params | {"preset": "plain"}
-    if not stops:
-        chosen = {
-            name: value
-            for name, value in chosen.items()
-            if name not in ("validation_fraction", "early_stopping_rounds")
-        }
-        chosen["n_estimators"] = max(outcome.rounds, 1)
+    chosen = (params if stops else _with_fixed_rounds(params, outcome.rounds)) | {"preset": "plain"}
     model = replace(outcome.model(), notes=notes.write(given, chosen, history, control.stopped))
     control.save(lambda: model, always=True)
     return model
+
+
+def _with_fixed_rounds(params: dict[str, Any], rounds: int) -> dict[str, Any]:
+    """Parameters that train these rounds again without whatever chose their number."""
+    stopping = "validation_fraction", "early_stopping_rounds"
+    return {name: value for name, value in params.items() if name not in stopping} | {"n_estimators": max(rounds, 1)}
 
 
 def _probe(

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from hgb.data.arrays import is_sparse
-from hgb.data.dataset import Dataset, Labelled
+from hgb.data.dataset import Dataset
+from hgb.data.labelled import Labelled
 from hgb.data.paged.store import Allowance
 from hgb.errors import InputError
 from hgb.losses.base import Loss
@@ -40,8 +41,29 @@ def _unsummable(dataset: Dataset, loss: Loss) -> str | None:
     return None if dataset.roles.group is None else "`group`"
 
 
-def _sparse_bytes(dataset: Dataset, outputs: int) -> int:
-    return 10 * dataset.bins.cells + bytes_needed(dataset.rows, 0, outputs, {})
+def _needed(dataset: Dataset, rows: int, outputs: int, params: dict[str, Any]) -> int:
+    if is_sparse(dataset.table.matrix):
+        return 10 * dataset.bins.cells + bytes_needed(dataset.rows, 0, outputs, {})
+    return bytes_needed(rows, len(dataset.features), outputs, params)
+
+
+def _stays_in_memory(
+    dataset: Dataset, loss: Loss, params: dict[str, Any], needed: int, limit: int | None, spare: float
+) -> bool:
+    """What cannot be paged stays, or is refused if it is on a cluster or over a `limit` that the user set."""
+    if fault := _unsummable(dataset, loss):
+        if dataset.is_remote:
+            advice = "Call compute() on the frame"
+        elif limit and needed > limit:
+            advice = f"Raise `memory_limit` to {needed / 1e6 + 1:.0f}MB"
+        else:
+            return True
+        raise InputError(
+            f"{fault} needs all the rows in one process's memory: it cannot be summed over parts. {advice}."
+        )
+    if fit.probes(params) and dataset.rows <= fit.LARGE_ROWS:  # the trials see all the rows
+        return needed <= max(spare, _TRIALS_IN_MEMORY)
+    return needed <= spare and not dataset.is_remote
 
 
 @contextmanager
@@ -62,25 +84,16 @@ def placed(
         problem = in_memory()
         loss, outputs = problem.loss, problem.outputs
     rows, limit = dataset.rows + sum(own.table.rows for own in evals), params.get("memory_limit", dataset.memory_limit)
-    needed = bytes_needed(rows, len(dataset.features), outputs, params)
-    needed = _sparse_bytes(dataset, outputs) if is_sparse(dataset.table.matrix) else needed
+    needed = _needed(dataset, rows, outputs, params)
     if problem and limit is None and needed < _SURELY_FITS:
         yield problem
         return
     spare = memory.default_limit() if limit is None else max(limit - dataset.footprint, limit / 4)
-    fault, tries_all = _unsummable(dataset, loss), fit.probes(params) and dataset.rows <= fit.LARGE_ROWS
-    if fault and (dataset.is_remote or (limit and needed > limit)):
-        advice = (
-            "Call compute() on the frame" if dataset.is_remote else f"Raise `memory_limit` to {needed / 1e6 + 1:.0f}MB"
-        )
-        raise InputError(
-            f"{fault} needs all the rows in one process's memory: it cannot be summed over parts. {advice}."
-        )
-    fits = needed <= (max(spare, _TRIALS_IN_MEMORY) if tries_all else spare)
-    if fault or (fits and (tries_all or not dataset.is_remote)):
+    if _stays_in_memory(dataset, loss, params, needed, limit, spare):
         yield problem or in_memory()
         return
-    problem, n_jobs = None, params.get("n_jobs")
+    del problem  # its labels would otherwise stay in memory beside the pages
+    n_jobs = params.get("n_jobs")
     spare *= _AFTER_TRIALS if fit.probes(params) else 1
     room = None if limit is None and dataset.is_remote else _RESIDENT_SHARE * spare
     with ExitStack() as stack:

@@ -9,14 +9,17 @@ import numpy as np
 
 from hgb.data.bins import Bins
 from hgb.data.copies import copies
-from hgb.data.dataset import Dataset, bin_table, without_weightless
+from hgb.data.cutting import bin_table
+from hgb.data.dataset import Dataset
 from hgb.data.features import Feature
+from hgb.data.labelled import without_weightless
 from hgb.data.levels import level
 from hgb.data.table import Schema, Table
 from hgb.data.targets import Targets
 from hgb.errors import InputError
 from hgb.losses.base import Labels, Loss, Summable
 from hgb.losses.registry import choose_loss
+from hgb.model.inputs import check_offset
 from hgb.model.model import Model
 from hgb.model.trees import Trees
 from hgb.runtime.team import Team
@@ -110,6 +113,11 @@ def settle_loss(
     return loss, earlier.classes if earlier else loss.find_classes(targets)
 
 
+def check_outputs(outputs: int, earlier: Model | None) -> None:
+    if earlier and outputs != len(earlier.base_score):
+        raise InputError(f"init_model has {len(earlier.base_score)} outputs, but this target has {outputs}.")
+
+
 def check_eval_set(index: int, own: Targets, targets: Targets) -> None:
     if own.y.shape[1:] != targets.y.shape[1:]:
         raise InputError(f"eval_set {index} does not have as many target columns as the training data.")
@@ -123,13 +131,12 @@ def pose(
     loss, classes = settle_loss(targets, dataset.schema, params, earlier)
     labels = loss.encode(targets, classes)
     outputs = loss.outputs(labels, classes)
-    if earlier and outputs != len(earlier.base_score):
-        raise InputError(f"init_model has {len(earlier.base_score)} outputs, but this target has {outputs}.")
+    check_outputs(outputs, earlier)
     factors = class_factors(params.get("class_weight"), labels, classes)
 
     def rows(name: str, table: Table, labels: Labels) -> Rows:
         check_offset(labels.offset, targets.offset is not None, outputs, name)
-        return Rows(name, table, labels if factors is None else labels.weighted_by_class(factors))
+        return Rows(name, table, labels if factors is None else replace(labels, weight=labels.class_weights(factors)))
 
     watched = []
     for index, (table, own) in enumerate(without_weightless(*pair) for pair in evals):
@@ -137,13 +144,6 @@ def pose(
         watched.append(rows(f"eval_{index}", table, loss.encode(own, classes)))
     train = rows("training", dataset.training_table, labels)
     return Problem(train, dataset.features, dataset.bins, loss, classes, outputs, targets, watched, earlier)
-
-
-def check_offset(offset: np.ndarray | None, expected: bool, outputs: int, name: str) -> None:
-    if expected and offset is None:
-        raise InputError(f"The model is trained with an offset, so {name} needs one too.")
-    if offset is not None and (1 if offset.ndim == 1 else offset.shape[1]) != outputs:
-        raise InputError(f"The offset of {name} must have one column for each of the model's {outputs} outputs.")
 
 
 def _check_resumable(earlier: Model, loss: Loss, targets: Targets, schema: Schema) -> None:

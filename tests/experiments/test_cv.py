@@ -114,7 +114,7 @@ def test_streamed_files_and_dask_frames_give_the_same_run(tmp_path, monkeypatch)
     frame.to_parquet(path)
     task = {"target": "y", "id": "id", "sample_weight": "w", **FAST}
     expected = hgb.cv(path, test=path, **task)
-    monkeypatch.setattr("hgb.data.dataset.STREAMED_BYTES", 0)
+    monkeypatch.setattr("hgb.data.labelled.STREAMED_BYTES", 0)
     for data in path, pytest.importorskip("dask.dataframe").read_parquet(path):
         run = hgb.cv(data, test=data, **task)
         assert (run.oof == expected.oof).all() and (run.test_predictions == expected.test_predictions).all()

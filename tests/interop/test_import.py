@@ -245,6 +245,9 @@ def test_sparse_data_is_refused_where_it_would_mean_something_else(imported):
     for use in booster.predict, booster.shap_values, booster.staged_predict, lambda x: booster.evaluate(x, Y):
         with pytest.raises(hgb.InputError, match="absent entry"):
             use(rows)
+    for use in booster.predict, booster.shap_values, booster.evaluate:
+        with pytest.raises(hgb.InputError, match="absent entry"):
+            use(hgb.Dataset(rows, Y))
     np.testing.assert_allclose(imported(peer).predict(rows), peer.predict(rows), atol=1e-12)
 
 

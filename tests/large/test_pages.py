@@ -1,9 +1,11 @@
 import errno
 import os
+import pickle
 import sys
 import tempfile
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import scipy.sparse
@@ -68,6 +70,18 @@ def test_looking_ahead_finds_the_best_first_tree(seed):
     assert_same(fit(memory_limit=100_000), fit(), x)
 
 
+def test_a_ratio_does_not_see_the_sign_of_zero(tmp_path):
+    """Rounding leaves -0.0 in files, and pages keep it as 0."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": rng.normal(size=9000).round(2), "b": rng.normal(size=9000).round(0)})
+    frame["y"] = np.where(frame.b == 0, np.sign(frame.a), 0) + rng.normal(size=9000) / 10
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    fit = lambda data, **more: hgb.Booster(**PLAIN, number_pairs=[["a", "/", "b"]], **more).fit(data, target="y")  # noqa: E731
+    paged = fit(tmp_path / "rows.csv", memory_limit=SMALL)
+    np.testing.assert_array_equal(paged.predict(frame), paged.predict(frame + 0.0))
+    assert_same(paged, fit(frame), frame)
+
+
 def test_evaluation_sets_and_resuming(frame, csv, tmp_path):
     other, params, roles = table(1, 9000), {"n_estimators": 5, "metric": ["auc", "log_loss"]}, {"target": "sold"}
     other.to_parquet(tmp_path / "other.parquet")
@@ -107,8 +121,19 @@ def test_what_cannot_be_summed_is_refused_only_under_a_limit_that_was_set(params
     expected = fitted(csv, PLAIN | params, roles)
     monkeypatch.setattr(memory, "available", lambda: 1000)
     monkeypatch.setattr(placing, "_SURELY_FITS", 0)
-    monkeypatch.setattr(hgb.data.dataset, "STREAMED_BYTES", 0)
+    monkeypatch.setattr(hgb.data.labelled, "STREAMED_BYTES", 0)
     assert_same(fitted(csv, PLAIN | params, roles), expected, csv)
+
+
+def test_pages_that_are_closed_or_pickled_say_what_to_do(csv):
+    dataset = hgb.Dataset(csv, target="sold", memory_limit=SMALL)
+    model = hgb.Booster(**PLAIN).fit(dataset)
+    with pytest.raises(TypeError, match=r"Dataset\.load"):
+        pickle.dumps(dataset)
+    dataset.close()
+    for use in model.predict, hgb.Booster(**PLAIN).fit:
+        with pytest.raises(hgb.InputError, match="has been closed"):
+            use(dataset)
 
 
 def test_a_sparse_matrix_is_refused_if_it_does_not_fit():
@@ -200,7 +225,7 @@ def test_a_full_disk_is_explained(writes, disk, csv):
 
 
 def test_without_a_limit_a_full_disk_does_not_matter(disk, csv, frame, monkeypatch):
-    monkeypatch.setattr(hgb.data.dataset, "STREAMED_BYTES", 0)
+    monkeypatch.setattr(hgb.data.labelled, "STREAMED_BYTES", 0)
     disk[0] = 20
     assert_same(fitted(csv, *FITS["regression"]), fitted(frame, *FITS["regression"]), frame)
     assert disk[0] < 0

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import hgb
-from hgb.data import csvfile, dataset
+from hgb.data import csvfile, labelled
 from hgb.data.paged import packing, saved
 from hgb.model.model import identity
 from hgb.runtime import container
@@ -17,7 +17,7 @@ from tests.reference import plain
 
 @pytest.fixture(autouse=True)
 def streamed(monkeypatch):
-    monkeypatch.setattr(dataset, "STREAMED_BYTES", 0)
+    monkeypatch.setattr(labelled, "STREAMED_BYTES", 0)
 
 
 def assert_same_bins(found, expected):
@@ -32,7 +32,7 @@ def assert_same_bins(found, expected):
 def test_a_file_gets_the_bins_of_its_frame_at_any_block_size(block, weight, frame, csv, as_if_large, monkeypatch):
     monkeypatch.setattr(csvfile, "HEAD_BYTES", 2000)
     monkeypatch.setattr(csvfile, "BLOCK_BYTES", 20 * block)
-    monkeypatch.setattr(dataset, "page_rows", lambda *_: block // 7)
+    monkeypatch.setattr(labelled, "page_rows", lambda *_: block // 7)
     roles = {"target": "grade", "sample_weight": weight, "group": "times", "categorical": ["visits"], "max_bins": 60}
     found = hgb.Dataset(csv, **roles)
     assert found.paged
@@ -72,7 +72,7 @@ def test_what_comes_late_in_a_file_counts_as_if_it_came_first(tmp_path, monkeypa
     lines = [f"{row % 50},,{row % 7},{row % 2}" for row in range(rows)] + ["0.5,new,007,1"] * 30
     (tmp_path / "t.csv").write_text("\n".join(["amount,note,code,y", *lines]))
     found = hgb.Dataset(tmp_path / "t.csv", target="y", memory_limit="1MB")
-    monkeypatch.setattr(dataset, "STREAMED_BYTES", 1 << 30)
+    monkeypatch.setattr(labelled, "STREAMED_BYTES", 1 << 30)
     expected = hgb.Dataset(tmp_path / "t.csv", target="y")
     assert [spec.kind for spec in found.schema.columns] == ["number", "category", "category"]
     assert found.schema == expected.schema

@@ -33,7 +33,7 @@ def _weight(page: Page, weighted: bool) -> np.ndarray | None:
 class Cutter:
     """Summaries of the rows that have weight. Each is a sum, or the rows that a hash of their numbers picks."""
 
-    def __init__(self, spread: Spread, rows: int, weighted: bool, max_bins: int, n_jobs: int | None = None) -> None:
+    def __init__(self, spread: Spread, rows: int, weighted: bool, max_bins: int, n_jobs: int | None) -> None:
         self.spread, self.rows, self.weighted, self.max_bins = spread, rows, weighted, max_bins
         self._team = Team(thread_count(n_jobs))
         self.total = float(rounded(spread.add_up(lambda page: exact_sums([page["weight"]])))[0]) if weighted else rows
@@ -87,25 +87,13 @@ class Cutter:
         reads = [partial(_read, feature, _needed(schema, feature)) for feature in uncut]
         return with_edges(features, self.edges(reads, len(schema.columns) >= quantiles.WIDE_TABLE))
 
-    def level_totals(self, schema: Schema, index: int) -> tuple[list[str], np.ndarray]:
-        """A category column's levels in order, and the weight of each."""
-        one = Schema((schema.columns[index],), True)
-        parts = [part for part in self.spread.call(_level_totals, one, self.weighted, self.total) if part]
-        if len(parts) == 1:
-            return parts[0]
-        totals: dict[str, float] = {}
-        for levels, weights in parts:
-            for level, weight in zip(levels, weights.tolist(), strict=True):
-                totals[level] = totals.get(level, 0) + weight
-        levels = sorted(totals)
-        return levels, np.array([totals[level] for level in levels])
-
     def features(self, schema: Schema) -> list[Feature]:
         uncut: list[Feature] = []
+        total = self.total if self.weighted else None
         for index, parts in enumerate(zip(*self.spread.map(_extremes, schema), strict=True)):
             column = Categories(np.zeros(0), []) if parts[0] is None else join(parts)
             read = partial(_column, Schema((schema.columns[index],), True))
-            summaries = partial(self.level_totals, schema, index), partial(self.sampled_tally, read)
+            summaries = partial(level_totals, self.spread, schema, index, total), partial(self.sampled_tally, read)
             uncut += uncut_feature(index, column, self.rows, self.max_bins, *summaries)
         return self.cut(uncut, schema)
 
@@ -129,15 +117,34 @@ def _has_other_values(page: Page, known: list[tuple[Read, np.ndarray]]) -> np.nd
     return np.concatenate(list(found))
 
 
-def _level_totals(store: Store, one: Schema, weighted: bool, total: float) -> tuple[list[str], np.ndarray] | None:
+def level_totals(
+    spread: Spread, schema: Schema, index: int, total: float | None = None
+) -> tuple[list[str], np.ndarray]:
+    """A category column's levels in order, with the rows of each; or their weight, given the `total` of all."""
+    one = Schema((schema.columns[index],), True)
+    parts = [part for part in spread.call(_level_totals, one, total) if part]
+    if len(parts) == 1:
+        return parts[0]
+    totals: dict[str, float] = {}
+    for levels, weights in parts:
+        for level, weight in zip(levels, weights.tolist(), strict=True):
+            totals[level] = totals.get(level, 0) + weight
+    levels = sorted(totals)
+    return levels, np.array([totals[level] for level in levels])
+
+
+def _level_totals(store: Store, one: Schema, total: float | None) -> tuple[list[str], np.ndarray] | None:
     if not store.pages:
         return None
-    levels = store.pages[0].columns[one.names[0]]().levels  # type: ignore[union-attr]
+    first = store.pages[0].columns[one.names[0]]()
+    assert isinstance(first, Categories)
+    levels = first.levels
     totals = np.zeros((store.threads, len(levels) + 1))
 
     def add(page: Page, thread: int) -> None:
-        weight = _weight(page, weighted)
-        np.add.at(totals[thread], _column(one, page).codes, 1.0 if weight is None else on_grid(weight, total))
+        weight = _weight(page, total is not None)
+        terms = 1.0 if weight is None or total is None else on_grid(weight, total)
+        np.add.at(totals[thread], _column(one, page).codes, terms)
 
     store.share(add)
     return levels, totals.sum(axis=0)[:-1]

@@ -4,15 +4,14 @@ import os
 import struct
 import zlib
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from hgb.data.arrays import array_source
 from hgb.data.binning import MAX_BINS, WORD
-from hgb.data.features import KINDS, Feature, are_levels
-from hgb.data.paged.cutting import Cutter
+from hgb.data.features import Feature, are_levels
+from hgb.data.paged.cutting import level_totals
 from hgb.data.paged.packing import Packed, pack, unpack
 from hgb.data.paged.shelf import File, Stored
 from hgb.data.paged.store import Allowance, Here, Page, Spread, Store
@@ -22,6 +21,7 @@ from hgb.data.table import Categories, Column, ColumnSpec, Dates, Numbers, Schem
 from hgb.data.targets import Targets
 from hgb.errors import InputError
 from hgb.runtime import container
+from hgb.runtime.container import is_names, require
 from hgb.runtime.files import replacing
 from hgb.runtime.struct import CACHE_LINE, round_up
 
@@ -29,7 +29,6 @@ FORMAT = container.Format(b"HGBTABLE", version=1, noun="Dataset")
 
 _LENGTH = struct.Struct("<Q")
 _CHECKED_BYTES = 1 << 22
-_TYPES = {np.dtype(code).newbyteorder("<").str for code in "?bBhHiIqQefd"}
 _NAMES = ("names", "offset_name", "weight_name", "group_name")
 _SPARSE_ARRAYS = ("data", "indices", "indptr")
 
@@ -77,9 +76,8 @@ def _contents(store: Store, start: int, names: list[str]) -> list[tuple[Any, ...
 def save(path: str | os.PathLike[str], paged: Paged, features: list[Feature], max_bins: int, sparse: Any) -> None:
     """A `sparse` matrix takes the place of the columns and the bins."""
     schema, spread = paged.table.schema, paged.spread
-    cutter = Cutter(spread, paged.rows, False, max_bins)
     levels = [
-        cutter.level_totals(schema, at)[0] if spec.kind == "category" else None
+        level_totals(spread, schema, at)[0] if spec.kind == "category" else None
         for at, spec in enumerate(schema.columns)
     ]
     with replacing(path) as file:
@@ -92,7 +90,7 @@ def save(path: str | os.PathLike[str], paged: Paged, features: list[Feature], ma
         matrix = None if sparse is None else [sparse.format, *(writer.add(getattr(sparse, n)) for n in _SPARSE_ARRAYS)]
         document = {
             "schema": schema.to_json(),
-            "features": [{"kind": f.kind} | {item.name: getattr(f, item.name) for item in fields(f)} for f in features],  # type: ignore[arg-type]
+            "features": [feature.to_json() for feature in features],
             "max_bins": max_bins,
             "roles": {name: getattr(paged.like, name) for name in _NAMES},
             "levels": levels,
@@ -119,15 +117,6 @@ def load(
     raise InputError(f"{os.fspath(path)!r} {fault}.")
 
 
-def _require(condition: Any, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
-
-
-def _is_names(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(name, str) for name in value)
-
-
 class _Reader:
     """Kernels do not check indices, so every shape and every bin is checked here."""
 
@@ -151,10 +140,10 @@ class _Reader:
     def _stored(self, entry: Any) -> Stored:
         offset, kind, shape, dtype, decimals = entry
         whole = all(type(number) is int and number >= 0 for number in (offset, decimals, *shape))
-        _require(whole and {kind, dtype} <= _TYPES and decimals < 20, "an array's type or shape is invalid")
-        _require(kind == dtype or np.dtype(kind).kind == "i", "an array's packing is invalid")
+        require(whole and {kind, dtype} <= container.DTYPES and decimals < 20, "an array's type or shape is invalid")
+        require(kind == dtype or np.dtype(kind).kind == "i", "an array's packing is invalid")
         size = np.prod(shape, dtype=object) * np.dtype(kind).itemsize
-        _require(offset + size <= self._end and not offset % CACHE_LINE, "an array lies outside the file")
+        require(offset + size <= self._end and not offset % CACHE_LINE, "an array lies outside the file")
         return Stored(self._file, offset, np.dtype(kind), tuple(shape))
 
     def _loader(self, entry: Any, rows: slice = slice(None)) -> Callable[[], np.ndarray]:
@@ -164,12 +153,12 @@ class _Reader:
     def read(self, limit: int | None, allowance: Allowance) -> tuple[Any, list[Feature], int]:
         document = self._document
         schema, max_bins, roles = Schema.from_json(document["schema"]), document["max_bins"], document["roles"]
-        features = [KINDS[item.pop("kind")](**item) for item in document["features"]]
+        features = [Feature.from_json(item) for item in document["features"]]
         kinds = {feature.kind for feature in features} - {"number", "large_integer", "calendar", "levels"}
-        _require(features and not kinds and all(f.is_valid(schema) for f in features), "a feature is invalid")
-        _require(type(max_bins) is int and 2 <= max_bins <= MAX_BINS, "max_bins is invalid")
-        named = all(isinstance(roles[name], str | None) or _is_names(roles[name]) for name in _NAMES)
-        _require(named and not isinstance(roles["names"], str), "the targets' names are malformed")
+        require(features and not kinds and all(f.is_valid(schema) for f in features), "a feature is invalid")
+        require(type(max_bins) is int and 2 <= max_bins <= MAX_BINS, "max_bins is invalid")
+        named = all(isinstance(roles[name], str | None) or is_names(roles[name]) for name in _NAMES)
+        require(named and not isinstance(roles["names"], str), "the targets' names are malformed")
         spread = Spread(Here(), allowance)
         spread.call(self._fill, schema, features, limit)
         paged = Paged.numbered(spread, schema, Targets(np.zeros(0), **{name: roles[name] for name in _NAMES}))
@@ -180,16 +169,16 @@ class _Reader:
         layout, *entries = document["sparse"]
         arrays, shape = tuple(self._loader(entry)() for entry in entries), (paged.table.rows, len(schema.columns))
         matrix = array_source({"csr": sparse.csr_array, "csc": sparse.csc_array}[layout](arrays, shape=shape)).matrix
-        _require(schema.all_numbers, "a sparse matrix holds only numbers")
+        require(schema.all_numbers, "a sparse matrix holds only numbers")
         return (Table(schema, shape[0], matrix=matrix), paged.all_targets()), features, max_bins
 
     def _fill(self, store: Store, schema: Schema, features: list[Feature], limit: int | None) -> None:
         levels = [own if own is None else Vocabulary(own) for own in self._document["levels"]]
-        _require(all(own is None or (are_levels(own) and own == sorted(own)) for own in levels), "levels are malformed")
+        require(all(own is None or (are_levels(own) and own == sorted(own)) for own in levels), "levels are malformed")
         size, heights = page_rows(limit, len(schema.columns), store.threads), [feature.height for feature in features]
         start, saved_pages = 0, self._document["pages"]
         rows = sum(saved["y"][2][0] for saved in saved_pages)
-        _require(len({_layout(saved) for saved in saved_pages}) == 1, "the pages have different roles")
+        require(len({_layout(saved) for saved in saved_pages}) == 1, "the pages have different roles")
         for saved in saved_pages:
             count, kept = saved["y"][2][0], 0
             bins = None if saved["bins"] is None else self._stored(saved["bins"])
@@ -217,27 +206,27 @@ class _Reader:
                 and array.ndim in ((1, 2) if name in ("y", "offset") else (1,))
             )
             typed = name == "y" or array.dtype == (np.int32 if name == "group" else np.float64)
-            _require(shaped and typed and np.isfinite(array).all(), f"{name!r} is malformed")
-            _require(name in ("y", "offset") or array.min() >= 0, f"{name!r} is negative")
-            _require(name != "group" or array.max() < rows, "a group is out of range")
+            require(shaped and typed and np.isfinite(array).all(), f"{name!r} is malformed")
+            require(name in ("y", "offset") or array.min() >= 0, f"{name!r} is negative")
+            require(name != "group" or array.max() < rows, "a group is out of range")
             page.arrays[name] = page.shelf.put(array, cold=True)
         if page.labels is not None:
             y = arrays["y"]
-            _require(_is_names(page.labels) and y.dtype.kind == "i", "the labels are malformed")
-            _require(y.min() >= 0 and y.max() < len(page.labels), "a label is out of range")
+            require(is_names(page.labels) and y.dtype.kind == "i", "the labels are malformed")
+            require(y.min() >= 0 and y.max() < len(page.labels), "a label is out of range")
         return int(np.count_nonzero(arrays["weight"])) if "weight" in arrays else page.all_rows
 
     def _column(self, spec: ColumnSpec, entries: Any, levels: Any, span: slice, count: int) -> Callable[[], Column]:
-        _require(all(entry is None or entry[2] == [count] for entry in entries), "a column has the wrong length")
+        require(all(entry is None or entry[2] == [count] for entry in entries), "a column has the wrong length")
         values, missing = self._loader(entries[0], span), entries[1] and self._loader(entries[1], span)
         if spec.kind == "number":
-            _require(entries[1] is None or entries[1][3] == "|b1", "a mask is malformed")
+            require(entries[1] is None or entries[1][3] == "|b1", "a mask is malformed")
             return lambda: Numbers(values(), missing and missing())
-        _require(entries[0][3] == ("<i8" if spec.kind == "date" else "<i4"), "a column has the wrong type")
+        require(entries[0][3] == ("<i8" if spec.kind == "date" else "<i4"), "a column has the wrong type")
         if spec.kind == "date":
             return lambda: Dates(values().view(MOMENT))
         codes = values()
-        _require(codes.min() >= -1 and codes.max() < len(levels), "a level is out of range")
+        require(codes.min() >= -1 and codes.max() < len(levels), "a level is out of range")
         return lambda: Categories(values(), levels)
 
 
@@ -248,8 +237,8 @@ def _layout(saved: dict[str, Any]) -> tuple[Any, ...]:
 def _checked_bins(page: Page, stored: Any, first: int, rows: int, heights: list[int]) -> Any:
     """A copy, so that no later change to the file can reach a kernel."""
     shaped = stored.dtype == np.uint8 and len(stored.shape) == 2 and stored.shape[0] == len(heights)
-    _require(shaped and first + rows <= stored.shape[1], "the bins are malformed")
+    require(shaped and first + rows <= stored.shape[1], "the bins are malformed")
     bins = np.zeros((len(heights), round_up(rows, WORD)), np.uint8)
     bins[:, :rows] = stored.view()[:, first : first + rows]
-    _require((bins.max(axis=1) < heights).all(), "a bin is out of range")
+    require((bins.max(axis=1) < heights).all(), "a bin is out of range")
     return page.shelf.put(bins, cold=True)

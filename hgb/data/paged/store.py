@@ -10,13 +10,14 @@ import weakref
 from collections import ChainMap, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NoReturn, Protocol, Self, TypeVar
 
 import numpy as np
 
 from hgb.data.paged.shelf import Kept, Room, Shelf, Stored, view
 from hgb.data.table import Column, Schema, Table, take
 from hgb.data.targets import Targets
+from hgb.errors import InputError
 from hgb.runtime import memory
 from hgb.runtime.team import thread_count
 
@@ -146,6 +147,11 @@ class Allowance:
     n_jobs: int | None
     limited: bool  # whether the user set a memory limit
 
+    @classmethod
+    def for_reading(cls, limit: int | None, n_jobs: int | None) -> Self:
+        """Under a limit, what is read gets no room, so that the fit has all of it."""
+        return cls(None if limit is None else 0, n_jobs, limit is not None)
+
 
 class Host:
     """The stores of one process."""
@@ -178,6 +184,9 @@ class Host:
                 store.shelf.close()
                 store.pages, store.state = [], None
 
+    def drop_all(self) -> None:
+        self.drop(list(self._stores))
+
     def run(self, key: int, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self._stores[key], *arguments)
 
@@ -207,7 +216,7 @@ class Here:
         self._host.drop([key])
 
     def close(self) -> None:
-        self._host.drop(list(self._host._stores))
+        self._host.drop_all()
 
 
 class Spread:
@@ -222,14 +231,23 @@ class Spread:
         self._drop.atexit = False
         transport.send("open", self.key, parent and parent.key, allowance)
 
+    def _require_open(self) -> None:
+        if not self._drop.alive:
+            raise InputError("This Dataset has been closed. Make it again, or load a saved one.")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Dataset whose rows are in pages cannot be pickled. Use its `save`, and `Dataset.load`.")
+
     def branch(self, allowance: Allowance | None = None) -> "Spread":
         """The same pages, for work that adds arrays of its own. By default it shares this one's allowance."""
+        self._require_open()
         made = Spread(self.transport, allowance, self)
         self._branches.add(made)
         return made
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> list[Result]:
         """`function(store, *arguments)` for each store."""
+        self._require_open()
         return self.transport.send("run", self.key, function, *arguments)
 
     def map(self, function: Callable[..., Result], *arguments: Any, every: bool = False) -> list[Result]:

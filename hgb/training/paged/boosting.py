@@ -22,7 +22,7 @@ from hgb.rows.sweeps import Growth, Scores
 from hgb.runtime import memory
 from hgb.runtime.team import Team
 from hgb.training.boosting import Boosting
-from hgb.training.paged.problem import PagedProblem, marks
+from hgb.training.paged.problem import PagedProblem, marks, spread_of
 from hgb.tree.ahead import Lookahead
 from hgb.tree.leaves import Leaves
 
@@ -58,25 +58,25 @@ class PagedScored:
         """Whoever takes these must have them added before anything reads the scores."""
         return self._grower.take_pending() if self._grower else None
 
-    def _ask(self, method: str, *arguments: Any) -> None:
+    def _ask(self, method: Callable[..., Any], *arguments: Any) -> None:
         if pending := self.pending():
-            self.spread.call(ask, "add_values", *pending)
+            self.spread.call(ask, Growth.add_values, *pending)
         self.spread.call(ask, method, *arguments)
 
     def add(self, tree: Tree, grown_on: PagedRows | None = None) -> None:
         if grown_on:
             grown_on.add_later(tree)
         else:
-            self._ask("add_trees", [tree])
+            self._ask(Scores.add_trees, [tree])
 
     def add_earlier(self, trees: list[Tree], earlier: Model) -> None:
         features, packed = merge([(earlier.features, Trees.pack([tree._replace(round=0) for tree in trees]))])
         part = _Sendable(replace(earlier, features=features, trees=packed, base_score=0 * earlier.base_score, notes={}))
-        self._ask("change", partial(_add_scores, part, self._schema))
+        self._ask(Scores.change, partial(_add_scores, part, self._schema))
 
     def restart(self, bare: Model, trees: list[Tree]) -> None:
-        self._ask("change", partial(_set_scores, _Sendable(bare), self._schema))
-        self._ask("add_trees", trees)
+        self._ask(Scores.change, partial(_set_scores, _Sendable(bare), self._schema))
+        self._ask(Scores.add_trees, trees)
 
 
 def _add_scores(part: _Sendable, schema: Schema, page: Page, scores: np.ndarray) -> None:
@@ -99,21 +99,21 @@ class PagedBoosting(Boosting):
         room = min(_BATCH_BYTES, problem.spare / 8 / (team.threads + 1) / settings.n_models)
         batch = int(np.clip(room // (8 * layout.starts[-1]), 4, max(grower.max_leaves // 2, 4)))
         plan = Plan(
-            problem.loss,
-            np.array([feature.height for feature in features]),
-            np.array([feature.categorical for feature in features]),
-            layout.planes,
-            problem.outputs,
-            self._width,
-            problem.count,
-            Sampling(rate=settings.subsample, by_gradient=settings.sampling == "gradient"),
-            probe_step(words),
-            WORD * -(-words // probe_step(words)),
-            batch,
+            loss=problem.loss,
+            heights=np.array([feature.height for feature in features]),
+            categorical=np.array([feature.categorical for feature in features]),
+            planes=layout.planes,
+            outputs=problem.outputs,
+            width=self._width,
+            count=problem.count,
+            sampling=Sampling(rate=settings.subsample, by_gradient=settings.sampling == "gradient"),
+            probe_step=probe_step(words),
+            probed_rows=WORD * -(-words // probe_step(words)),
+            batch=batch,
         )
         leaves = max(grower.max_leaves, int(self.start.trees.headers["splits"].max(initial=0)) + 1)
         first = partial(_first_scores, _Sendable(replace(self.start, notes={})), problem.schema)
-        spread = problem.bins.spread.branch()  # type: ignore[attr-defined]
+        spread = spread_of(problem.bins).branch()
         spread.call(_begin, Growth, first, leaves, plan, partial(marks, training=self._training))
         self._rows = PagedRows(
             spread,
@@ -124,7 +124,7 @@ class PagedBoosting(Boosting):
         )
         self._lanes, self._write_gradients = [self._rows], self._rows.new_round
         self.train: Any = PagedScored(spread, problem.schema, self._rows)
-        self.evals: Any = [PagedScored(rows.labels.spread.branch(), problem.schema) for rows in problem.evals]  # type: ignore[attr-defined]
+        self.evals: Any = [PagedScored(spread_of(rows.labels).branch(), problem.schema) for rows in problem.evals]
         for scored in self.evals:
             scored.spread.call(add_bins, features, problem.schema)
             scored.spread.call(_begin, Scores, first, leaves)

@@ -8,7 +8,7 @@ import numpy as np
 
 from hgb.data.derived import combinations
 from hgb.data.features import Columns, Feature
-from hgb.data.paged.cutting import Cutter, page_bins
+from hgb.data.paged.cutting import Cutter, level_totals, page_bins
 from hgb.data.paged.store import Page, Spread, Store
 from hgb.data.table import Numbers, Schema
 from hgb.params import Settings
@@ -30,11 +30,12 @@ class PagedDeriver(Deriver):
 
     def __init__(self, problem: PagedProblem, settings: Settings, team: Team) -> None:
         super().__init__(problem, settings, team)
-        self._cutter = Cutter(problem.spread, problem.bins.rows, problem.targets.weight is not None, settings.max_bins)
+        weighted = problem.targets.weight is not None
+        self._cutter = Cutter(problem.spread, problem.bins.rows, weighted, settings.max_bins, team.threads)
         self._scratch: Any = None
 
     def level_count(self, column: int) -> int:
-        totals = partial(Cutter(self._problem.spread, 0, False, 0).level_totals, self._problem.schema, column)
+        totals = partial(level_totals, self._problem.spread, self._problem.schema, column)
         return self._columns.shared(("levels", column), lambda: np.count_nonzero(totals()[1]))
 
     def problem(self, settings: Settings, seed: int, training: Training = None) -> Any:
@@ -52,7 +53,7 @@ class PagedDeriver(Deriver):
 
     def _encode(self, encoded: Sequence[tuple[int, ...]], recipe: Recipe, seed: int, training: Training) -> list[Any]:
         problem, spread, made = self._problem, self._scratch, []
-        _ = problem.kin
+        problem.mark_kin()
         spread.map(_deal, recipe, seed, training)
         cutter = Cutter(spread, problem.bins.rows, False, self._max_bins, self._team.threads)
         cells = int(min(_SUMMED_CELLS, problem.spare / 32 / (self._team.threads + 4)))
@@ -121,9 +122,11 @@ def _number(page: Page, schema: Schema, indices: tuple[int, ...], keys: np.ndarr
     codes = numbers.take(places)
     for name, array in ("codes", codes), ("running", np.zeros((channels, page.rows), np.float32)):
         if name in page.arrays:
-            array, fresh = page.draft(name, blank=True), array
-            array[...] = fresh
-        page[name] = array
+            reused = page.draft(name, blank=True)  # a new array would take room on the shelf again
+            reused[...] = array
+            page[name] = reused
+        else:
+            page[name] = array
     return np.bincount(codes, page["terms"][:, -1] > 0, len(keys))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from hgb.data.paged.store import Page, Store, in_order
 from hgb.errors import InputError
 from hgb.losses.base import Labels
+from hgb.metrics.base import METRICS
 from hgb.metrics.registry import Metric
 from hgb.rows.sweeper import page_labels
 from hgb.runtime.team import Team
@@ -17,20 +18,6 @@ from hgb.training.paged.problem import Training, marks
 
 GATHERED_ROWS = 100_000
 
-_POWERS = {"rmse": 2, "rmsle": 2} | dict.fromkeys(  # to which a metric must be raised to be a mean over rows
-    (
-        "mae",
-        "mape",
-        "pinball",
-        "huber",
-        "poisson_deviance",
-        "gamma_deviance",
-        "tweedie_deviance",
-        "log_loss",
-        "exponential",
-    ),
-    1,
-)
 _BYTES_A_SCORE = 64  # that a metric such as AUC works in
 
 
@@ -71,20 +58,20 @@ def _hold_out(page: Page, training: Training) -> int:
 
 def measurer(groups: list[Group], metric: Metric, name: str, spare: float, team: Team) -> Callable[[], float]:
     rows = sum(group.members[0].spread.add_up(_hold_out, group.training) for group in groups)
-    power = _POWERS.get(metric.name.partition("@")[0]) if metric.is_built_in else None
-    if power and rows > GATHERED_ROWS:
+    if (power := metric.power) and rows > GATHERED_ROWS:
         return lambda: _mean(groups, metric, power)
     if rows > GATHERED_ROWS and rows * metric.outputs * _BYTES_A_SCORE > spare:
+        means = [own for own, definition in METRICS.items() if definition.power]
         raise InputError(
             f"metric={metric.name!r} cannot be summed over pages or workers, and the {rows:,} rows of {name!r} do not "
-            f"fit `memory_limit`. Measure fewer rows, or use one of {', '.join(_POWERS)}."
+            f"fit `memory_limit`. Measure fewer rows, or use one of {', '.join(means)}."
         )
     parts = [part for group in groups for part in group.each_page(lambda page, rows, _: page_labels(page).take(rows))]
     measure = metric.bind(Labels.joined(parts), team)
     return lambda: measure(np.hstack([part for group in groups for part in group.each_page(_scores)]))
 
 
-def _scores(page: Page, rows: Any, scores: np.ndarray) -> np.ndarray:
+def _scores(_page: Page, _rows: Any, scores: np.ndarray) -> np.ndarray:
     return scores
 
 

@@ -8,19 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hgb.data import copies
+from hgb.data.binning import WORD
 from hgb.data.bins import Bins
-from hgb.data.paged.cutting import Cutter
+from hgb.data.paged.cutting import level_totals
 from hgb.data.paged.intake import require_two_classes
 from hgb.data.paged.store import Page, Spread
 from hgb.data.paged.table import Paged, as_sorted, within
 from hgb.data.table import Schema
 from hgb.errors import InputError
 from hgb.losses.base import Labels, Loss, Summable, Terms
+from hgb.model.inputs import check_offset
 from hgb.model.model import Model
 from hgb.rows.sweeper import page_labels
+from hgb.runtime.struct import round_up
 from hgb.runtime.sums import exact_sums, rounded
 from hgb.training.holdout import HashedShare, row_draws
-from hgb.training.problem import Problem, Rows, check_eval_set, check_offset, class_factors, repeats_of, settle_loss
+from hgb.training.problem import Problem, Rows, check_eval_set, check_outputs, class_factors, repeats_of, settle_loss
 
 Training = np.ndarray | HashedShare | None
 
@@ -69,16 +72,21 @@ class PagedBins(NamedTuple):
     cells: int
 
 
+def spread_of(part: object) -> Spread:
+    """The pages behind a `PagedProblem`'s bins or labels, which stand in fields typed for memory."""
+    assert isinstance(part, PagedBins | PagedLabels)
+    return part.spread
+
+
 @dataclass(frozen=True)
 class PagedProblem(Problem):
     """`targets` has only witnesses. Each set of `Rows` has `PagedLabels`, whose spread is this fit's own."""
 
-    labels: Any = None
     spare: float = 0  # bytes that this process may use
 
     @property
     def spread(self) -> Spread:
-        return self.labels.spread
+        return spread_of(self.train.labels)
 
     @property
     def count(self) -> int:
@@ -98,18 +106,19 @@ class PagedProblem(Problem):
 
     @property
     def kin(self) -> np.ndarray | None:
-        """As in memory for a table that can be sorted as a whole. Any table's is in the pages' arrays "kin"."""
+        """None also for a table too large to sort, whose kin are only in its pages."""
+        self.mark_kin()
+        return self.memo["kin"]
+
+    def mark_kin(self) -> None:
+        """Give the pages their arrays "kin", if rows have copies."""
         if "kin" not in self.memo:
             self.memo["kin"] = self._find_copies()
-        return self.memo["kin"]
 
     def _find_copies(self) -> np.ndarray | None:
         rows, schema, spread = self.bins.rows, self.schema, self.spread
-        cutter, categories = (
-            Cutter(spread, rows, False, 0),
-            [at for at, c in enumerate(schema.columns) if c.kind == "category"],
-        )
-        hashes = partial(_hashes, schema, [at for at in categories if len(cutter.level_totals(schema, at)[0]) < rows])
+        categories = [at for at, spec in enumerate(schema.columns) if spec.kind == "category"]
+        hashes = partial(_hashes, schema, [at for at in categories if len(level_totals(spread, schema, at)[0]) < rows])
 
         def sample(page: Page) -> tuple[np.ndarray, np.ndarray]:
             own = hashes(page)
@@ -127,7 +136,7 @@ class PagedProblem(Problem):
         return originals
 
     def kin_of(self, rows: np.ndarray) -> np.ndarray | None:
-        _ = self.kin
+        self.mark_kin()
         parts: Any = self.spread.map(
             lambda page: page["kin"][within(rows, page.first_row, page.rows)] if "kin" in page.arrays else None
         )
@@ -138,14 +147,14 @@ class PagedProblem(Problem):
             draws = row_draws(seed, stream, page.rows, page.first_row, page.get("kin"))
             return page.first_row + np.flatnonzero(draws < share)
 
-        _ = self.kin
+        self.mark_kin()
         return np.concatenate(self.spread.map(draw))
 
     def count_training(self, rule: HashedShare) -> np.ndarray:
         def count(page: Page) -> np.ndarray:
             return rule.count(page["label"], marks(page, rule))
 
-        _ = self.kin
+        self.mark_kin()
         return self.spread.add_up(count)
 
     def training_of(self, rule: HashedShare) -> Any:
@@ -160,11 +169,21 @@ class PagedProblem(Problem):
             return page["bins"][:, own], page.targets().take(own)
 
         bins, targets = zip(*self.spread.map(pick), strict=True)
-        columns = np.ascontiguousarray(np.pad(np.hstack(bins)[:, order], ((0, 0), (0, -len(wanted) % 64))))
-        train, kin = Rows(self.train.name, self.train.table.take(rows), self.labels.take(rows)), self.kin_of(wanted)
-        own = self.targets.joined(targets).take(order), (), self.earlier, {"kin": None if kin is None else kin[order]}
+        columns = np.ascontiguousarray(np.pad(np.hstack(bins)[:, order], ((0, 0), (0, -len(wanted) % WORD))))
+        train, kin = (
+            Rows(self.train.name, self.train.table.take(rows), self.train.labels.take(rows)),
+            self.kin_of(wanted),
+        )
         return Problem(
-            train, self.features, Bins.dense(columns, len(wanted)), self.loss, self.classes, self.outputs, *own
+            train,
+            self.features,
+            Bins.dense(columns, len(wanted)),
+            self.loss,
+            self.classes,
+            self.outputs,
+            self.targets.joined(targets).take(order),
+            earlier=self.earlier,
+            memo={"kin": None if kin is None else kin[order]},
         )
 
 
@@ -197,8 +216,7 @@ def pose(
     """`sets` are the training rows and then the evaluation sets, each with the branch of its pages to work in."""
     paged, spread = sets[0]
     loss, classes, outputs = choose(paged, params, earlier)
-    if earlier and outputs != len(earlier.base_score):
-        raise InputError(f"init_model has {len(earlier.base_score)} outputs, but this target has {outputs}.")
+    check_outputs(outputs, earlier)
     rows, factors, has_offset = [], None, paged.like.offset is not None
     for index, (own, branch) in enumerate(sets):
         name = f"eval_{index - 1}" if index else "training"
@@ -210,21 +228,8 @@ def pose(
         if factors is not None:
             branch.map(_weigh_classes, factors)
         rows.append(Rows(name, replace(own.training_table, schema=paged.table.schema), labels))  # type: ignore[arg-type]
-    bins: Any = PagedBins(spread, paged.rows, len(features) * (paged.rows + -paged.rows % 64))
-    return PagedProblem(
-        rows[0],
-        features,
-        bins,
-        loss,
-        classes,
-        outputs,
-        paged.like,
-        rows[1:],
-        earlier,
-        {},
-        rows[0].labels,
-        spare,
-    )
+    bins: Any = PagedBins(spread, paged.rows, len(features) * round_up(paged.rows, WORD))
+    return PagedProblem(rows[0], features, bins, loss, classes, outputs, paged.like, rows[1:], earlier, spare=spare)
 
 
 def _encode(page: Page, loss: Loss, classes: np.ndarray | None, name: str) -> None:
@@ -241,4 +246,4 @@ def _encode(page: Page, loss: Loss, classes: np.ndarray | None, name: str) -> No
 
 
 def _weigh_classes(page: Page, factors: np.ndarray) -> None:
-    page["label weight"] = page_labels(page).weighted_by_class(factors).weight  # type: ignore[assignment]
+    page["label weight"] = page_labels(page).class_weights(factors)

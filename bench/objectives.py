@@ -163,7 +163,7 @@ def scorer(entry: Entry, test: Part) -> tuple[str, Callable[[np.ndarray], float]
     loss = choose_loss(entry.hgb, targets)
     classes = loss.find_classes(targets)
     truth = loss.encode(targets, classes)
-    metric = choose_metrics(entry.metric, loss, loss.outputs(truth, classes), classes)[0]
+    metric = choose_metrics(entry.metric, loss, loss.outputs(truth, classes))[0]
     return metric.name, partial(metric.evaluate, truth)
 
 

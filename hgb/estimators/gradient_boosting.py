@@ -126,7 +126,7 @@ class _GradientBoosting(Boosted, Ensemble):
         """From every row's scores to the loss on some rows, scaled as scikit-learn reports it."""
         problem = boosting.problem
         labels = problem.train.labels.take(rows)
-        metric = choose_metrics(None, problem.loss, problem.outputs, problem.classes)[0]
+        metric = choose_metrics(None, problem.loss, problem.outputs)[0]
         if self.loss == "huber":  # δ moves
             return lambda scores: metric.bind(labels, team)(scores[:, rows])
         measure = metric.bind(labels, team)

@@ -63,7 +63,7 @@ def _search(task: Task, oofs: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if not len(rows):
         return weights
     if metric.needs_threshold:  # a metric of labels moves in steps, which a search would mistake for signal
-        metric = choose_metrics(None, metric.loss, metric.outputs, task.classes)[0]
+        metric = choose_metrics(None, metric.loss, metric.outputs)[0]
     if metric.higher_is_better is None:
         raise InputError(f"Set the attribute `higher_is_better` of the metric {metric.name!r} to True or False.")
     labels, oofs, sign = task.judge.labels.take(rows), oofs[rows], 1 if metric.higher_is_better else -1

@@ -80,7 +80,7 @@ def metrics(model: Model, wanted: Any) -> list[Metric]:
     wanted = list(wanted) if isinstance(wanted, tuple) else wanted
     if wanted == []:
         raise InputError("`metric` names no metric.")
-    return choose_metrics(wanted, *judged_as(model), model.classes)
+    return choose_metrics(wanted, *judged_as(model))
 
 
 def _measure(model: Model, rows: Rows, metric: Metric) -> Callable[[np.ndarray], float]:

@@ -84,9 +84,7 @@ def _log(values: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(values, 1e-300))
 
 
-def choose_metrics(
-    wanted: Any, loss: Loss, outputs: int, classes: np.ndarray | None, stopping: bool = False
-) -> list[Metric]:
+def choose_metrics(wanted: Any, loss: Loss, outputs: int, stopping: bool = False) -> list[Metric]:
     """`wanted` is None for the loss's own metric, a name, a function, or a list of these.
 
     With `stopping`, the first of them must say which way is better.

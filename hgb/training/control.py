@@ -91,7 +91,7 @@ def _meters(ensemble: Ensemble, measure_training: bool) -> list[_Meter]:
     return [
         _Meter(name, metric.name, -1 if metric.higher_is_better else 1, ensemble.measurer(metric, name, eval_set))
         for name, eval_set in reversed(sets)
-        for metric in choose_metrics(wanted, problem.loss, problem.outputs, problem.classes)
+        for metric in choose_metrics(wanted, problem.loss, problem.outputs)
     ]
 
 

@@ -38,7 +38,7 @@ def fit(problem: Problem, given: dict[str, Any], callbacks: Any, began: float) -
     settings, stops = Settings(**params), bool(given.get("early_stopping_rounds"))
     tries = probes(given)
     presets.check(problem, given, settings, holds_out=tries or (stops and not problem.evals))
-    choose_metrics(settings.metric, problem.loss, problem.outputs, problem.classes, stopping=tries or stops)
+    choose_metrics(settings.metric, problem.loss, problem.outputs, stopping=tries or stops)
     control = Control(settings, _checked(callbacks), began)
     if settings.verbose:
         print(describe_columns(problem.schema), file=sys.stderr)

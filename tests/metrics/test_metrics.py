@@ -110,7 +110,7 @@ CASES = [
 
 
 def chosen(name, loss, outputs=1):
-    return choose_metrics(name, loss, outputs, None)[0]
+    return choose_metrics(name, loss, outputs)[0]
 
 
 def test_every_metric_has_a_case():

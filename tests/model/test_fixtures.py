@@ -1,0 +1,25 @@
+"""Files of every released format open, and predict what they did when they were saved. Never rewrite them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hgb
+from hgb.model.store import FORMAT
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def test_every_version_has_fixtures():
+    assert {path.parent.name for path in FIXTURES.glob("*/*.hgb")} == {f"v{n + 1}" for n in range(FORMAT.version)}
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/*.hgb")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_saved_model_still_predicts_the_same(path):
+    model = hgb.load(path)
+    predict = model.predict_proba if hasattr(model, "classes_") else model.predict
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    np.testing.assert_allclose(predict(path.with_name("rows.csv")), expected, rtol=1e-12)
+    assert model.importance().sum() > 0

@@ -103,6 +103,11 @@ def test_the_default_preset_on_a_large_table_sends_only_a_sample(frame, spread, 
             return len(value.values)
         return max(map(rows_in, value), default=0) if isinstance(value, list | tuple) else 0
 
+    def in_turn(holders, futures, threads):
+        return {address: list(range(at, len(futures), len(threads))) for at, address in enumerate(threads)}
+
+    # Neighbouring partitions on one worker share a page, so the length of a reply would depend on Dask's placement.
+    monkeypatch.setattr("hgb.data.paged.cluster._deal", in_turn)
     monkeypatch.setattr(Cluster, "send", lambda *args: longest.append(rows_in(reply := send(*args))) or reply)
     arguments = {"learning_rate": 0.7, "max_leaves": 6, "validation_fraction": 0.1}, {"target": "sold"}
     assert_same(fitted(spread, *arguments), fitted(frame, *arguments), frame)

@@ -11,17 +11,13 @@ import typer
 from hgb.cli.explain import Json
 from hgb.cli.outputs import check_outputs
 from hgb.cli.parameters import Data, columns, flag, with_parameters
-from hgb.cli.train import INTERRUPTED, column_option
+from hgb.cli.train import INTERRUPTED, Categorical, Offset, Target, Weight, column_option
 from hgb.errors import InputError
 from hgb.explain.summary import bars
 from hgb.params import PARAMETERS
 
-Target = Annotated[list[str], column_option("The column to predict. Repeat it for several outputs.")]
 Ignore = Annotated[list[str] | None, column_option("Columns not to learn from.")]
-Categorical = Annotated[list[str] | None, column_option("Columns of numbers that are codes.")]
-Weight = Annotated[str | None, column_option("Each row's weight.")]
 Group = Annotated[str | None, column_option("Rows of one group or query stay in one fold.")]
-Offset = Annotated[list[str] | None, column_option("A raw score that each row starts from.")]
 Time = Annotated[str | None, column_option("Each fold is predicted from earlier rows only.")]
 Folds = Annotated[str, typer.Option(metavar="N|COLUMN", help="How many folds, or a column with each row's fold.")]
 

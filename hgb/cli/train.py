@@ -19,16 +19,22 @@ def column_option(meaning: str) -> Any:
     return typer.Option(metavar="COLUMN", help=meaning, show_default=False)
 
 
+Target = Annotated[list[str], column_option("The column to predict. Repeat it for several outputs.")]
+Categorical = Annotated[list[str] | None, column_option("Columns of numbers that are codes.")]
+Weight = Annotated[str | None, column_option("Each row's weight.")]
+Offset = Annotated[list[str] | None, column_option("A raw score that each row starts from.")]
+
+
 @with_parameters()
 def train(
     data: Data,
-    target: Annotated[list[str], column_option("The column to predict. Repeat it for several outputs.")],
+    target: Target,
     output: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="The model file to write.")],
     ignore: Annotated[list[str] | None, column_option("Columns not to learn from, such as ids.")] = None,
-    categorical: Annotated[list[str] | None, column_option("Columns of numbers that are codes.")] = None,
-    sample_weight: Annotated[str | None, column_option("Each row's weight.")] = None,
+    categorical: Categorical = None,
+    sample_weight: Weight = None,
     group: Annotated[str | None, column_option("Each row's query or group.")] = None,
-    offset: Annotated[list[str] | None, column_option("A raw score that each row starts from.")] = None,
+    offset: Offset = None,
     eval_set: Annotated[list[str] | None, typer.Option(metavar="PATH", help="Files to measure each round.")] = None,
     init_model: Annotated[str | None, typer.Option(metavar="PATH", help="A model to add rounds to.")] = None,
     **params: Any,

@@ -48,6 +48,10 @@ def is_dask(data: Any) -> bool:
     return is_instance(data, "dask.dataframe", "DataFrame", "Series") or is_instance(data, "dask.array", "Array")
 
 
+def computed(data: Any) -> Any:
+    return data.compute() if is_dask(data) else data
+
+
 def is_sparse(data: Any) -> bool:
     return is_instance(data, "scipy.sparse", "sparray", "spmatrix")
 

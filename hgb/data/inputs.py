@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from hgb.data.arrays import Columns, array_source, as_array, from_numpy, is_dask, is_instance, is_sparse
+from hgb.data.arrays import Columns, array_source, as_array, computed, from_numpy, is_instance, is_sparse
 from hgb.data.frames import arrow_source, from_arrow, pandas_source
 from hgb.data.options import DEFAULT_OPTIONS, ReadOptions
 from hgb.data.raw import Source
@@ -12,7 +12,7 @@ from hgb.errors import InputError
 
 
 def open_source(data: Any, options: ReadOptions) -> Source:
-    data = data.compute() if is_dask(data) else data
+    data = computed(data)
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, str | os.PathLike):
         from hgb.data.files import Files
@@ -50,7 +50,7 @@ def _is_arrow_column(value: Any) -> bool:
 
 def open_values(value: Any, parameter: str) -> Source:
     """The source for a parameter that has an entry, or a row of entries, for each row of the data."""
-    value = value.compute() if is_dask(value) else value
+    value = computed(value)
     if is_instance(value, "pandas", "Series"):
         source = pandas_source(value.to_frame(parameter if value.name is None else value.name))
         source.named = value.name is not None

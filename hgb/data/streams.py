@@ -34,7 +34,8 @@ def signature(path: Path) -> bytes:
 
 
 def is_plain(path: Path) -> bool:
-    return not any(re.match(pattern, signature(path)) for pattern in (*_CODECS, rb"PK\x03\x04|\xfd7zXZ|PAR1"))
+    start = signature(path)
+    return not any(re.match(pattern, start) for pattern in (*_CODECS, rb"PK\x03\x04|\xfd7zXZ|PAR1"))
 
 
 def _open(path: Path) -> Any:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from hgb.data.arrays import is_dask
 from hgb.data.convert import convert_all, join_text
 from hgb.data.dataset import Dataset
 from hgb.data.inputs import open_source
@@ -16,10 +15,6 @@ from hgb.data.reading import Survey, read_whole
 from hgb.data.table import Categories, Column, ColumnSpec, Dates, Table, is_missing
 from hgb.data.targets import Values, given_values
 from hgb.errors import InputError
-
-
-def computed(data: Any) -> Any:
-    return data.compute() if is_dask(data) else data
 
 
 def by_row(given: Any, parameter: str, data: Any, table: Table, options: ReadOptions) -> Column:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hgb.booster import Booster
+from hgb.data.arrays import computed
 from hgb.data.dataset import Dataset
 from hgb.data.inputs import open_source
 from hgb.data.options import read_options
@@ -69,7 +70,7 @@ def cv(
     if not all(isinstance(name, str) for name in ids):
         raise InputError("`id` takes the names of columns.")
     roles = {"y": y, "target": target, "sample_weight": sample_weight, "group": group, "offset": offset}
-    data, test = columns.computed(data), columns.computed(test)
+    data, test = computed(data), computed(test)
     study = open_study(data, params, folds, ids, ignore=ignore, categorical=categorical, **roles)
     metrics, options = study_metrics(study, params), read_options(params)
     divided = divide(study, data, folds, repeats, time, params)

@@ -16,7 +16,7 @@ from hgb.model.model import Model, merge
 from hgb.model.trees import Trees
 from hgb.runtime.team import team_for, thread_count
 from hgb.training import notes
-from hgb.training.fit import fit
+from hgb.training.fit import fit, probes
 from hgb.training.holdout import strata_of
 from hgb.training.problem import Problem, class_factors, pose
 
@@ -69,17 +69,17 @@ class Study:
             part = self.problem.subset(self._places[rows[self.counted[rows]]], team)
         labels = part.train.labels
         if (factors := class_factors(params.get("class_weight"), labels, part.classes)) is not None:
-            weight = factors[labels.y.astype(np.int64)] * (1 if labels.weight is None else labels.weight)
+            weight = labels.class_weights(factors)
             part = replace(part, train=replace(part.train, labels=replace(labels, weight=weight)))
         params = _start_for_absent_classes(part) | params
-        if quick and chooses_rounds(params) and params.get("preset") != "best":
+        if quick and probes(params) and params.get("preset") != "best":
             params = quick_plan(part, params, number, began, self.halted)
         return fit(part, params, [lambda _: self.halted.is_set()], began)
 
     def width(self, params: dict[str, Any], quick: bool) -> int:
         """How many folds to train at once. Trial runs cannot be halted from outside, so long ones go one by one."""
         is_lean = params.get("preset") != "best" and (quick or self.table.rows < SMALL_ROWS)
-        if (chooses_rounds(params) and not is_lean) or callable(params.get("objective")):
+        if (probes(params) and not is_lean) or callable(params.get("objective")):
             return 1
         return max(1, min(thread_count(params.get("n_jobs")), int(SIDE_BY_SIDE_CELLS // self.problem.bins.cells)))
 
@@ -113,10 +113,6 @@ class Study:
 def predictions(model: Model, scores: np.ndarray) -> np.ndarray:
     values = model.loss.predict(scores)
     return np.ascontiguousarray(values[:, 1]) if model.loss.classifies and scores.shape[1] == 1 else values
-
-
-def chooses_rounds(params: dict[str, Any]) -> bool:
-    return params.get("preset") != "plain" and "n_estimators" not in params and not params.get("early_stopping_rounds")
 
 
 def _start_for_absent_classes(part: Problem) -> dict[str, Any]:

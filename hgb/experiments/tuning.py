@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from hgb.data.arrays import computed
 from hgb.errors import InputError
-from hgb.experiments.columns import computed
 from hgb.experiments.cv import checked, checked_parameters, divide, fold_parameters, open_study, study_metrics
 from hgb.experiments.scoring import Judge
-from hgb.experiments.study import Study, chooses_rounds
+from hgb.experiments.study import Study
 from hgb.params import whole
 from hgb.runtime.extras import import_extra
 from hgb.runtime.progress import Bar
+from hgb.training.fit import probes
 
 _SECONDS = 60.0  # if neither limit is given
 _TRIAL_RATE = 0.1
@@ -77,7 +78,7 @@ class _Search:
         self._metric, self.compared = study_metrics(study, params)[0], 0
         if self._metric.higher_is_better is None:
             raise InputError(f"Set the attribute `higher_is_better` of the metric {self._metric.name!r}.")
-        idle = {"learning_rate"} if chooses_rounds(params) or params.get("early_stopping_rounds") else set()
+        idle = {"learning_rate"} if probes(params) or params.get("early_stopping_rounds") else set()
         if not any(feature.categorical for feature in study.problem.features):
             idle.add("category_smoothing")
         self._space = {name: bounds for name, bounds in SPACE.items() if name not in {*params, *idle}}
@@ -109,7 +110,7 @@ class _Search:
         """The mean over the folds, lower if better, and whether the trial was given up part way."""
         study, judge, metric = self._study, self._judge, self._metric
         params = fold_parameters(self._params) | tried
-        if chooses_rounds(params):
+        if probes(params):
             params = {"learning_rate": _TRIAL_RATE, "early_stopping_rounds": 20} | params
         by_fold, sign = {}, -1 if metric.higher_is_better else 1
 

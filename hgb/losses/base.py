@@ -27,6 +27,9 @@ class Summable:
     def add_up(self, terms: Terms) -> np.ndarray:
         raise NotImplementedError
 
+    def row_count(self) -> int:
+        return int(self.add_up(lambda part: [np.array([len(part.y)])])[0])
+
     def total_weight(self) -> float:
         return self.add_up(lambda part: [part.weight_sum])[0]
 

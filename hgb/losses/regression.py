@@ -192,7 +192,7 @@ class LogLink(PointwiseLoss):
     def start(self, labels: Labels, outputs: int) -> np.ndarray:
         found, expected = labels.mean(self._exposed).reshape(2, -1)
         if not found.all():
-            rows = int(labels.add_up(lambda part: [np.array([len(part.y)])])[0])
+            rows = labels.row_count()
             raise InputError(f"objective={self.name!r} needs a target above 0 in some row, but all {rows:,} are 0.")
         return np.log(found / expected)
 

@@ -14,7 +14,7 @@ from hgb.runtime.random import derive
 from hgb.runtime.struct import Bytes2, Floats2, Int32s, Ints, Struct, round_up
 from hgb.tree import grower as growing
 from hgb.tree.gain import Rules, similarity
-from hgb.tree.grower import Grower, Shape, node_hessian
+from hgb.tree.grower import Grower, Shape
 from hgb.tree.histogram import Layout
 from hgb.tree.occupied import (
     BATCH,
@@ -28,6 +28,7 @@ from hgb.tree.occupied import (
     squares,
     wide_score,
 )
+from hgb.tree.split import node_hessian
 
 _AHEAD = 16  # rows prefetched
 _COMPARED_ROWS = 256  # in a larger node few features are constant, so looking for them does not pay

@@ -34,7 +34,7 @@ def complete(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
         chosen |= {name: value for name, value in earlier.items() if name not in _NOT_INHERITED}
         chosen["vector_leaves"] = problem.earlier.trees.leaves.shape[1] > 1
     if given.get("sampling") == "gradient" and chosen.get("subsample", 1) == 1:
-        chosen["subsample"] = _gradient_share(problem)
+        chosen["subsample"] = _gradient_share(problem, _some_labels(problem))
     if given.get("growth") == "depthwise" and given.get("max_depth"):
         chosen["max_leaves"] = None
     if "subsample" in given:
@@ -43,8 +43,9 @@ def complete(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _balanced(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
-    rows, outputs, weight = problem.bins.rows, problem.outputs, _some_labels(problem).weight
-    unit = 1.0 if weight is None else float(weight.mean())  # weights add no evidence, so penalties grow with them
+    rows, outputs, labels = problem.bins.rows, problem.outputs, _some_labels(problem)
+    # Weights add no evidence, so penalties grow with them.
+    unit = 1.0 if labels.weight is None else float(labels.weight.mean())
     shared = outputs > 1 and problem.loss.classifies and given.get("monotone_constraints") is None
     chosen = {
         "max_leaves": int(np.clip(31 * (rows / 40_000) ** 0.7, 31, 255)),
@@ -53,7 +54,7 @@ def _balanced(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
         "category_smoothing": unit * 20,
         "max_cuts": None if not 1000 <= rows < 100_000 else 16 if rows < 20_000 else 64,
         "sampling": "gradient",
-        "subsample": _gradient_share(problem) if given.get("sampling") != "uniform" else 0.8,
+        "subsample": _gradient_share(problem, labels) if given.get("sampling") != "uniform" else 0.8,
         "colsample_bytree": 0.7 if len(problem.features) > 5 and given.get("n_estimators", 200) >= 200 else 1.0,
         "colsample_bynode": 0.7 if len(problem.features) > 3 else 1.0,
         "vector_leaves": shared,
@@ -75,9 +76,8 @@ def _some_labels(problem: Problem) -> Labels:
     return problem.train.labels.take(slice(None, None, problem.bins.rows // 100_000 + 1))
 
 
-def _gradient_share(problem: Problem) -> float:
+def _gradient_share(problem: Problem, labels: Labels) -> float:
     """Fewer rows do where there are very many, or where few carry the gradient, as with a rare class."""
-    labels = _some_labels(problem)
     targets = problem.loss.encoding_targets(labels, problem.outputs)
     weight = np.ones(len(targets)) if labels.weight is None else labels.weight / labels.weight.max()
     sizes = np.linalg.norm(targets - np.average(targets, axis=0, weights=weight), axis=1)

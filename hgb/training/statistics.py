@@ -42,7 +42,7 @@ class Recipe:
     @classmethod
     def of(cls, loss: Loss, labels: Any, outputs: int) -> "Recipe":
         """`labels` are those of the training rows."""
-        encoder, rows = loss.encoder(labels, outputs), labels.add_up(lambda part: [np.array([len(part.y)], float)])[0]
+        encoder, rows = loss.encoder(labels, outputs), labels.row_count()
         means = labels.mean(lambda part: encoder(part).T)
         variances = labels.mean(lambda part: map(lambda column, mean: (column - mean) ** 2, encoder(part).T, means))
         channels = np.sort(np.argsort(-variances, kind="stable")[:MOST_CHANNELS])

@@ -28,7 +28,7 @@ from hgb.runtime.ops import (
 )
 from hgb.runtime.struct import Ints, aligned
 from hgb.tree.histogram import BIN_WORDS, TILE, tile_of
-from hgb.tree.split import Search, cell_pair, offer, scan, settle_left
+from hgb.tree.split import Search, cell_pair, node_hessian, offer, scan, settle_left
 
 _UNPLACED = 2**63 - 256  # sorts last
 _ROOM = 257  # bins: one for the pool, then the placed levels
@@ -104,7 +104,7 @@ def _collect(search: Search, cells: Ints, tile: int, lanes: int, thread: int) ->
 def _write_keys(search: Search, node: int, cells: Ints, count: int, keys: Ints) -> None:
     """Integers that sort as G / H does, with the bin in the low byte, by the channel that varies most."""
     smoothing, hessian_shift, units = search.rules.category_smoothing, search.scales.count_bits, search.scales.units
-    total_hessian = (search.sums[node, 0] >> hessian_shift) * units[0]
+    total_hessian = node_hessian(search, node)
     widest, fresh = splat(-1.0, np.float64, TILE), keys[256 * TILE :]
     for channel in range(1, 2 * search.layout.planes):
         mean = search.sums[node, channel] * units[channel] / maximum(total_hessian, 1e-300)

@@ -18,7 +18,7 @@ from hgb.tree import categories
 from hgb.tree.columns import Columns, draw_for_node, draw_for_tree, pass_down
 from hgb.tree.gain import Rules, leaf_value, similarity, similarity_at
 from hgb.tree.histogram import TILE, Layout, Scales
-from hgb.tree.split import Search, channels_score, constrained_score, is_better, plain_score, search_tile
+from hgb.tree.split import Search, channels_score, constrained_score, is_better, node_hessian, plain_score, search_tile
 
 POOL_BYTES = 512 << 20  # past this, the least promising nodes give up their histograms and are filled afresh
 
@@ -144,11 +144,6 @@ def _request(grower: Grower, node: int, sibling: int) -> None:
     grower.search.nodes[node].slot = grower.free_slots[grower.free_count]
     grower.requests[grower.request_count, 0], grower.requests[grower.request_count, 1] = node, sibling
     grower.request_count += 1
-
-
-@helper
-def node_hessian(search: Search, node: int) -> float:
-    return (search.sums[node, 0] >> search.scales.count_bits) * search.scales.units[0]
 
 
 @helper

@@ -136,6 +136,11 @@ def constrained_score(search: Search, place: Any, left: tuple[Vector, Vector], w
 
 
 @helper
+def node_hessian(search: Search, node: int) -> float:
+    return (search.sums[node, 0] >> search.scales.count_bits) * search.scales.units[0]
+
+
+@helper
 def cell_pair(cells: Ints, bin_: int) -> tuple[Vector, Vector]:
     """The first and the second words of a bin's eight cells."""
     low, high = load(cells, bin_ * BIN_WORDS, TILE), load(cells, bin_ * BIN_WORDS + TILE, TILE)
@@ -162,7 +167,7 @@ def scan(
     count_mask, fewest = (1 << count_bits) - 1, rules.min_samples_leaf
     most = search.nodes[node].count - fewest
     hessian_unit, gradient_unit = units[0], units[1]
-    total_hessian = (search.sums[node, 0] >> count_bits) * hessian_unit
+    total_hessian = node_hessian(search, node)
     cost = cost_of_splitting(search.nodes[node].similarity, total_hessian, rules.reg_lambda, reg_lambda)
     whole = search.sums[node, 1] * gradient_unit, total_hessian, cost, reg_lambda
     lightest = maximum(rules.min_child_weight, where(reg_lambda > 1e-6 * hessian_unit, 0.0, hessian_unit))

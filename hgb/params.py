@@ -6,7 +6,7 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from hgb.errors import InputError
 FILE_OPTIONS = ("encoding", "sep", "header", "skip_rows", "quote", "escape", "decimal", "dayfirst", "na_values")
 ROW_OPTIONS = ("bad_rows", "missing_target")  # these leave rows out, which prediction never does
 READ_OPTIONS = (*FILE_OPTIONS, *ROW_OPTIONS, "column_types")
+FINEST_BINS = 4095
 
 
 class Constraint(NamedTuple):
@@ -96,6 +97,16 @@ def _na_values(value: Any) -> Any:
 NA_VALUES = Constraint("a list of values, or a dict of such lists by column", _na_values, list)
 
 
+def _weighted_columns(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        weights = {column: POSITIVE.clean(weight) for column, weight in value.items()}
+        return weights if weights and None not in weights.values() else None
+    return list(value) if isinstance(value, list | tuple) and value else None
+
+
+WEIGHTED_COLUMNS = Constraint("a list of columns, or a dict from column to an importance above 0", _weighted_columns)
+
+
 def parameter(plain: Any, values: Constraint, meaning: str, peers: str = "", none: bool = False) -> Any:
     """`peers` lists other libraries' names. With `none`, None is a value ("no limit") and not the same as unset."""
     return field(default=plain, metadata={"values": values, "meaning": meaning, "peers": peers.split(), "none": none})
@@ -129,7 +140,7 @@ class Settings:
         "With objective='lambdarank', a pair counts if one of its rows ranks this high.",
         "lambdarank_truncation_level lambdarank_num_pair_per_sample",
     )
-    preset: str = parameter("plain", one_of("plain", "balanced", "best"), "Fills in the parameters left unset.")
+    preset: str = parameter("plain", one_of("plain", "fast", "balanced", "best"), "Fills in the parameters left unset.")
     n_estimators: int = parameter(
         100,
         whole(1, 10**7),
@@ -163,7 +174,14 @@ class Settings:
         0.0, NOT_NEGATIVE, "Largest leaf value before the learning rate; 0 for no limit.", "max_leaf_output"
     )
     max_bins: int = parameter(
-        255, whole(2, 255), "Bins for each feature, besides the one for missing values.", "max_bin border_count"
+        255, whole(2, FINEST_BINS), "Bins for each column, besides the one for missing values.", "max_bin border_count"
+    )
+    fine_columns: Any = parameter(
+        None,
+        instance("a list of columns", list, tuple),
+        "Number columns that get 4,095 bins, whatever `max_bins` is.",
+        "max_bin_by_feature per_float_feature_quantization",
+        none=True,
     )
     max_cuts: int | None = parameter(
         None,
@@ -217,10 +235,32 @@ class Settings:
         "Extra features: `+`, `-`, `*` or `/` of two number columns.",
         none=True,
     )
+    projections: Any = parameter(
+        None, WEIGHTED_COLUMNS, "Columns whose linear fits and principal components are extra features.", none=True
+    )
+    neighbours: Any = parameter(
+        None,
+        WEIGHTED_COLUMNS,
+        "Columns by which the nearest training rows are found, whose mean targets are extra features. "
+        "The model then holds training rows.",
+        none=True,
+    )
+    kernel_scores: Any = parameter(
+        None,
+        WEIGHTED_COLUMNS,
+        "Columns for a kernel ridge regression that boosting starts from. The model then holds training rows.",
+        none=True,
+    )
     skip_outliers: bool = parameter(
         False, SWITCH, "In regression, leave out and name up to three rows whose targets dwarf all the others."
     )
     n_models: int = parameter(1, whole(1, 100), "Models with different seeds whose scores are averaged.", "n_ensembles")
+    views: Any = parameter(
+        None,
+        Constraint("a list of dicts of parameters", lambda value: _views(value)),
+        "What each of the averaged models changes in the parameters of features and trees.",
+        none=True,
+    )
     dropout_rate: float = parameter(
         0.0, FRACTION_OR_NONE, "Share of the earlier rounds left out of each round (DART).", "rate_drop drop_rate"
     )
@@ -265,6 +305,9 @@ class Settings:
         "Stop after this many rounds without a better metric.",
         "early_stopping_round od_wait n_iter_no_change early_stopping",
         none=True,
+    )
+    min_improvement: float = parameter(
+        0.0, FRACTION_OR_NONE, "Share of the metric that it must gain within `early_stopping_rounds` to go on."
     )
     validation_fraction: float = parameter(
         0.15, PROPER_FRACTION, "Share of the rows held out to stop on, when there is no eval_set."
@@ -316,8 +359,38 @@ class Settings:
     missing_target: str | None = parameter(None, one_of("error", "drop"), "Whether to drop rows that have no target.")
     column_types: Any = parameter(None, instance("a dict", Mapping), "'number', 'category' or 'date', by column.")
 
+    def of_model(self, number: int) -> Settings:
+        """Those of one of the models that are averaged, which has a seed and perhaps a view of its own."""
+        view = dict(self.views[number % len(self.views)]) if self.views else {}
+        rate = self.learning_rate * view.pop("rate_factor", 1)
+        seed = (self.random_state + number * 0x9E3779B97F4A7C15) % 2**63
+        return replace(self, learning_rate=rate, random_state=seed, **view)
+
 
 PARAMETERS = {item.name: item for item in fields(Settings)}
+
+# What averaged models may differ in. A view may also hold `rate_factor`, which multiplies the learning rate.
+VIEW_PARAMETERS = (
+    *("max_leaves", "min_samples_leaf", "reg_lambda", "category_smoothing", "max_bins", "max_cuts"),
+    *("subsample", "colsample_bytree", "colsample_bynode", "target_statistics", "keep_levels"),
+    *("category_pairs", "number_pairs", "fine_columns", "projections", "neighbours", "kernel_scores"),
+)
+
+
+def _views(value: Any) -> list[dict[str, Any]] | None:
+    if not (isinstance(value, list | tuple) and 0 < len(value) <= 100):
+        return None
+    if not all(isinstance(view, Mapping) and POSITIVE.clean(view.get("rate_factor", 1)) for view in value):
+        return None
+    try:
+        return [
+            check_parameters({name: own for name, own in view.items() if name != "rate_factor"}, VIEW_PARAMETERS)
+            | {name: float(own) for name, own in view.items() if name == "rate_factor"}
+            for view in value
+        ]
+    except InputError as error:
+        raise InputError(f"In views: {error}") from None
+
 
 _ELSEWHERE = {
     "categorical": "cat_features categorical_feature categorical_features enable_categorical",

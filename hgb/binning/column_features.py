@@ -34,7 +34,7 @@ def unfitted_feature(
     """Of `column`, only its type and its least and greatest values matter."""
     if isinstance(column, Numbers):
         large = _has_large_integers(column.values)
-        yield _large_integer(index, tally, rows, max_bins) if large else Number(index, _UNFITTED)
+        yield LargeInteger(index, large_integer_edges(tally, rows, max_bins)) if large else Number(index, _UNFITTED)
     elif spec.order:
         yield Rank(index, list(spec.order), _UNFITTED)
     elif isinstance(column, Categories):
@@ -55,12 +55,32 @@ def with_edges(features: list[Any], edges: Iterable[np.ndarray]) -> list[Feature
     return [feature if feature.float_edges is None else cut(feature) for feature in features]
 
 
+def may_merge_values(feature: Feature, max_bins: int = MAX_BINS) -> bool:
+    """Whether more bins could tell more of its values apart. Common values take two bins' worth each."""
+    return not feature.categorical and feature.n_bins > max_bins // 3
+
+
+def finer_features(feature: Any, edges: np.ndarray) -> list[Feature]:
+    """Copies of `feature` that hold those of the many `edges` that it lacks, so that each one's bins fit a byte.
+
+    The edges are dealt out in turn. Each copy then spans the whole column, and serves a tree that draws no other.
+    """
+    if len(edges) <= len(feature.edges):
+        return []
+    # Each of its own edges stands in for one, and no two for the same.
+    steps = np.arange(len(feature.edges))
+    taken = np.maximum.accumulate(np.searchsorted(edges, feature.edges) - steps)
+    rest = np.delete(edges, np.minimum(taken, len(edges) - len(steps)) + steps)
+    count = -(-len(rest) // (MAX_BINS - 1))
+    return [replace(feature, edges=rest[first::count].copy()) for first in range(count)]
+
+
 def _has_large_integers(values: np.ndarray) -> bool:
     wide = values.dtype.kind in "iu" and values.itemsize == 8 and values.size > 0
     return wide and max(int(values.max()), -int(values.min())) > 2**52
 
 
-def _large_integer(index: int, tally: Tally, rows: int, max_bins: int) -> LargeInteger:
+def large_integer_edges(tally: Tally, rows: int, max_bins: int) -> np.ndarray:
     """Cut the ranks, which are exact as floats."""
     found, weights = tally(False)
     if rows > quantiles.SAMPLE_ROWS and len(weights) <= max_bins:
@@ -69,7 +89,7 @@ def _large_integer(index: int, tally: Tally, rows: int, max_bins: int) -> LargeI
     [(edges, _)] = quantiles.cut_columns([Numbers(np.arange(len(distinct)))], weights, max_bins, ThreadPool(1))
     ranks = edges.astype(np.int64)
     low, high = distinct[ranks], distinct[ranks + 1]
-    return LargeInteger(index, (low >> 1) + (high >> 1) + (low & high & 1))
+    return (low >> 1) + (high >> 1) + (low & high & 1)
 
 
 def rarer_levels(feature: Levels, column: Categories) -> list[Feature]:

@@ -42,7 +42,7 @@ def combinations(columns: ColumnCache, indices: tuple[int, ...]) -> tuple[np.nda
 class TargetStatistic(Feature):
     """A number that training found for each level of a category column, or each pair of levels of two."""
 
-    kind, reads = "statistic", "category"
+    kind, reads, out_of_fold = "statistic", "category", True
     columns: list[int]
     name: str
     keys: np.ndarray  # sorted

@@ -39,6 +39,7 @@ class Feature:
     kind: ClassVar[str]
     reads: ClassVar[Kind]
     categorical: ClassVar[bool] = False
+    out_of_fold: ClassVar[bool] = False  # whether training rows had other values than `read` gives them
     edges: Any
 
     def __init_subclass__(cls) -> None:
@@ -48,6 +49,11 @@ class Feature:
     @property
     def inputs(self) -> tuple[int, ...]:
         return (self.column,)  # type: ignore[attr-defined]
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each input's part in the feature's importance."""
+        return np.full(len(self.inputs), 1 / len(self.inputs))
 
     @property
     def n_bins(self) -> int:

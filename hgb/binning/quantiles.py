@@ -156,7 +156,7 @@ def _summarise(
 ) -> list[ColumnEdges]:
     count = len(views)
     job = _ColumnSample(views=views, rows=rows, merged=np.empty(width or len(rows)), **template)
-    job.edges, job.edge_counts, job.distinct = np.empty((count, MAX_BINS)), *np.empty((2, count), np.int64)
+    job.edges, job.edge_counts, job.distinct = np.empty((count, job.max_bins)), *np.empty((2, count), np.int64)
     if width:
         job.values, job.weights = np.full((count, width), np.nan), np.zeros((count, width))
         _gather_stored(job)

@@ -7,9 +7,17 @@ from typing import Any
 import numpy as np
 
 from hgb.binning import quantiles
+from hgb.binning.binarize import MAX_BINS
 from hgb.binning.binned_matrix import Bins
-from hgb.binning.column_features import plain_numbers, unfitted_feature, with_edges
-from hgb.binning.column_views import column_views
+from hgb.binning.column_features import (
+    finer_features,
+    large_integer_edges,
+    may_merge_values,
+    plain_numbers,
+    unfitted_feature,
+    with_edges,
+)
+from hgb.binning.column_views import ColumnViews, column_views
 from hgb.binning.features import Feature, feature_views
 from hgb.binning.quantiles import ColumnEdges
 from hgb.dataset.bin_table import bin_page
@@ -37,7 +45,8 @@ class BinMapper:
     """Summaries of the rows that have weight. Each is a sum, or the rows that a hash of their numbers picks."""
 
     def __init__(self, partitions: Partitions, rows: int, weighted: bool, max_bins: int, pool: ThreadPool) -> None:
-        self._partitions, self._rows, self._max_bins, self._pool = partitions, rows, max_bins, pool
+        self._partitions, self._rows, self._pool = partitions, rows, pool
+        self._max_bins = min(max_bins, MAX_BINS)
         self._total = None
         if weighted:
             self._total = float(rounded(partitions.sum(lambda page: exact_sums([page["weight"]])))[0])
@@ -71,10 +80,10 @@ class BinMapper:
         return quantiles.tally(join(values), np.concatenate(weights))
 
     def _summaries(
-        self, reads: Sequence[Read], records: np.ndarray | None, everywhere: bool, wide: bool
+        self, reads: Sequence[Read], records: np.ndarray | None, everywhere: bool, wide: bool, max_bins: int
     ) -> list[ColumnEdges]:
         """Of every row, or else of the sample. Resident columns are read in place, through their `records`."""
-        options: dict[str, Any] = {"max_bins": self._max_bins, "pool": self._pool, "wide": wide}
+        options: dict[str, Any] = {"max_bins": max_bins, "pool": self._pool, "wide": wide}
         if records is not None:
             rows, weights = self._sample
             if everywhere:
@@ -95,7 +104,7 @@ class BinMapper:
         if records is None and isinstance(self._partitions, InMemoryPartitions):
             views = column_views([read(self._partitions.page) for read in reads])
             records = views.records
-        found = self._summaries(reads, records, False, wide)
+        found = self._summaries(reads, records, False, wide, self._max_bins)
         few = np.array([at for at, own in enumerate(found) if len(own.values) or not len(own.edges)], np.int64)
         if self._rows > quantiles.SAMPLE_ROWS and len(few):  # the sample may have missed a value that deserves a bin
             known = [found[at].values for at in few]
@@ -104,26 +113,48 @@ class BinMapper:
             else:
                 others = quantiles.incomplete(records[few], known, self._rows, self._pool)
             if len(missed := few[others > 0]):
-                again = self._summaries(
-                    [reads[at] for at in missed], None if records is None else records[missed], True, wide
-                )
+                own_records = None if records is None else records[missed]
+                again = self._summaries([reads[at] for at in missed], own_records, True, wide, self._max_bins)
                 for at, summary in zip(missed, again, strict=True):
                     found[at] = summary
         return [summary.edges for summary in found]
 
-    def fit_and_bin(self, unfitted: list[Feature], schema: Schema, keep: Callable[[Page, Bins], None]) -> list[Feature]:
-        """Give edges to the features that need them, and `keep` each page's bins."""
+    def fit_and_bin(
+        self, unfitted: list[Feature], schema: Schema, keep: Callable[[Page, Bins], None], finest: int = MAX_BINS
+    ) -> list[Feature]:
+        """Give edges to the features that need them, and `keep` each page's bins.
+
+        With `finest` above 255, more features follow that bring each column up to so many bins.
+        """
         floats = [at for at, feature in enumerate(unfitted) if feature.float_edges is not None]
-        reads = LazySequence(
-            len(floats), lambda at: partial(_read, unfitted[floats[at]], _needed(schema, unfitted[floats[at]]))
-        )
-        views = records = None
-        if isinstance(self._partitions, InMemoryPartitions):  # which can afford to read each feature only once
-            views = feature_views(unfitted, self._partitions.page.table(schema))
-            records = views.records[floats]
+        views = self._views(unfitted, schema)
+        reads, records = _reads([unfitted[at] for at in floats], schema), views and views.records[floats]
         features = with_edges(unfitted, self.edges(reads, len(schema.columns) >= quantiles.WIDE_TABLE, records))
+        if finest > MAX_BINS:
+            features, views = features + self.finer(features, schema, finest), None
         self._partitions.map(lambda page: keep(page, bin_page(page, features, schema, views)))
         return features
+
+    def _views(self, features: Sequence[Feature], schema: Schema) -> ColumnViews | None:
+        """For rows in memory, which can afford to read each feature only once."""
+        partitions = self._partitions
+        in_memory = isinstance(partitions, InMemoryPartitions)
+        return feature_views(features, partitions.page.table(schema)) if in_memory else None
+
+    def finer(self, features: Sequence[Feature], schema: Schema, bins: int) -> list[Feature]:
+        """The features that bring each of these fitted ones up to `bins` bins."""
+        coarse = [feature for feature in features if may_merge_values(feature)]
+        floats = [feature for feature in coarse if feature.float_edges is not None]
+        views = self._views(floats, schema)
+        found = iter(self._summaries(_reads(floats, schema), views and views.records, False, False, bins))
+
+        def edges(feature: Feature) -> np.ndarray:
+            if feature.float_edges is not None:
+                return next(found).edges
+            tally = partial(self._tally, partial(_column, schema.names[feature.inputs[0]]))
+            return large_integer_edges(tally, self._rows, bins)
+
+        return [finer for feature in coarse for finer in finer_features(feature, edges(feature))]
 
     def unfitted_features(self, table: Table) -> list[Feature]:
         if numbers := plain_numbers(table):
@@ -138,6 +169,10 @@ class BinMapper:
                 index, schema.columns[index], column, self._rows, self._max_bins, totals, tally
             )
         return unfitted
+
+
+def _reads(features: Sequence[Feature], schema: Schema) -> Sequence[Read]:
+    return LazySequence(len(features), lambda at: partial(_read, features[at], _needed(schema, features[at])))
 
 
 def _needed(schema: Schema, feature: Feature) -> dict[int, str]:

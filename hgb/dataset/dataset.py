@@ -99,7 +99,9 @@ class Dataset(LabelledTable):
     def _cut(self, partitions: Partitions, pool: ThreadPool) -> None:
         bin_mapper = BinMapper(partitions, self.rows, self.roles.weight is not None, self.max_bins, pool)
         unfitted = bin_mapper.unfitted_features(self.training_table)
-        self.features = bin_mapper.fit_and_bin(unfitted, self.schema, lambda page, bins: page.set_bins(bins))
+        self.features = bin_mapper.fit_and_bin(
+            unfitted, self.schema, lambda page, bins: page.set_bins(bins), self.max_bins
+        )
 
     def add_rarer_levels(self) -> None:
         """For deep trees, which can learn a level of few rows. The pages do not get the new bins."""

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from hgb.binning.binarize import MAX_BINS, ROWS_PER_MASK
+from hgb.binning.binarize import ROWS_PER_MASK
 from hgb.binning.features import Feature
 from hgb.dataset.bin_mapper import level_totals
 from hgb.dataset.storage.array_packing import Packed, pack, unpack
@@ -23,6 +23,7 @@ from hgb.errors import InputError
 from hgb.io.formats.arrays import array_source
 from hgb.io.targets import Targets
 from hgb.jit.structs import CACHE_LINE, round_up
+from hgb.params import FINEST_BINS
 from hgb.table.raw_columns import MOMENT
 from hgb.table.table import Categories, Column, ColumnSpec, Dates, Numbers, Schema, Table, Vocabulary, are_levels
 from hgb.utils import array_container
@@ -180,7 +181,7 @@ class _Reader:
         features = [Feature.from_json(item) for item in document["features"]]
         kinds = {feature.kind for feature in features} - {"number", "large_integer", "calendar", "levels", "rank"}
         require(features and not kinds and all(f.is_valid(schema) for f in features), "a feature is invalid")
-        require(type(max_bins) is int and 2 <= max_bins <= MAX_BINS, "max_bins is invalid")
+        require(type(max_bins) is int and 2 <= max_bins <= FINEST_BINS, "max_bins is invalid")
         named = all(isinstance(roles[name], str | None) or is_names(roles[name]) for name in _NAMES)
         require(named and not isinstance(roles["names"], str), "the targets' names are malformed")
         partitions = PagedPartitions(LocalTransport(), limits)

@@ -15,6 +15,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from hgb.binning.features import ColumnCache
+from hgb.binning.joint_features import JointFeature
 from hgb.errors import InputError
 from hgb.jit.decorators import inline, kernel
 from hgb.jit.ops import Vector, from_bitmask, load, maximum, splat, store, to_bitmask, where
@@ -32,6 +34,7 @@ _ROWS, _FEW_ROWS = 64, 4
 _LARGEST_STACK = 100_000  # a tree's depth × points; each takes 2 kB a thread
 _SLAB_WORK = 300_000_000  # between chances for Python to see Ctrl-C
 _SLAB_BYTES = 1 << 25
+_DAMPING = 0.1
 _LARGEST_PAIRS = 1 << 22  # players² × outputs; each takes 512 bytes a thread
 
 _PLACE = np.dtype(
@@ -269,18 +272,32 @@ def _paths_of(trees: Trees, players: list[int]) -> _TreePaths:
     return paths
 
 
+Player = tuple[int, ...] | JointFeature
+
 # Finding the paths takes longer than explaining a row does.
-_known_paths: weakref.WeakKeyDictionary[Model, tuple[list[tuple[int, ...]], _TreePaths]] = weakref.WeakKeyDictionary()
+_known_paths: weakref.WeakKeyDictionary[Model, tuple[list[Player], _TreePaths]] = weakref.WeakKeyDictionary()
+
+
+def _row_shares(feature: JointFeature, columns: ColumnCache) -> np.ndarray:
+    """(inputs, rows), adding up to 1: each input's contribution over their sum, damped where they cancel out."""
+    parts = feature.contributions(columns).astype(np.float64)
+    parts *= parts.sum(axis=0) + _DAMPING * parts
+    totals = parts.sum(axis=0)
+    return np.divide(parts, totals, out=np.repeat(feature.shares[:, None], len(totals), axis=1), where=totals > 0)
 
 
 class Explainer:
-    """Features with the same input columns are one player, whose value those columns share equally."""
+    """Features with the same input columns are one player, whose value those columns share equally.
+
+    A feature of many columns is a player of its own, whose value they share by what each adds to it in the row.
+    """
 
     def __init__(self, model: Model) -> None:
         if model not in _known_paths:
-            players: dict[tuple[int, ...], int] = {}
-            own = [players.setdefault(tuple(sorted(set(feature.inputs))), len(players)) for feature in model.features]
-            _known_paths[model] = list(players), _paths_of(model.trees, own)
+            players: dict[Player, int] = {}
+            keys = (own if isinstance(own, JointFeature) else tuple(sorted(set(own.inputs))) for own in model.features)
+            numbers = [players.setdefault(key, len(players)) for key in keys]
+            _known_paths[model] = list(players), _paths_of(model.trees, numbers)
         self.model, (self._players, self._paths) = model, _known_paths[model]
 
     @property
@@ -296,7 +313,7 @@ class Explainer:
         """(rows, columns, outputs)"""
         result = np.zeros((table.rows, len(self.model.schema.columns), len(self.model.base_score)))
         for rows, values, _ in self._slabs(table, n_jobs, with_pairs=False):
-            self._share_out(values, result[rows])
+            self._share_out(values, result[rows], self._shares(table, rows))
         return result
 
     def importance(self, table: Table, n_jobs: int | None) -> np.ndarray:
@@ -323,14 +340,26 @@ class Explainer:
             pairs = (pairs + pairs.swapaxes(1, 2)) / 2
             pairs[:, range(players), range(players)] = values - pairs.sum(axis=2)
             half_done = np.zeros((len(pairs), columns, players, outputs))
-            self._share_out(pairs, half_done)
-            self._share_out(half_done.swapaxes(1, 2), result[rows])
+            shares = self._shares(table, rows)
+            self._share_out(pairs, half_done, shares)
+            self._share_out(half_done.swapaxes(1, 2), result[rows], shares)
         return result
 
-    def _share_out(self, by_player: np.ndarray, by_column: np.ndarray) -> None:
-        for player, columns in enumerate(self._players):
-            for column in columns:
-                by_column[:, column] += by_player[:, player] / len(columns)
+    def _shares(self, table: Table, rows: slice) -> dict[int, np.ndarray]:
+        """Of the players that are joint features."""
+        joint = {player: own for player, own in enumerate(self._players) if isinstance(own, JointFeature)}
+        columns = ColumnCache(table.take(rows) if joint else table)
+        return {player: _row_shares(feature, columns) for player, feature in joint.items()}
+
+    def _share_out(self, by_player: np.ndarray, by_column: np.ndarray, shares: dict[int, np.ndarray]) -> None:
+        for player, own in enumerate(self._players):
+            values = by_player[:, player]
+            if isinstance(own, JointFeature):
+                for column, share in zip(own.inputs, shares[player], strict=True):
+                    by_column[:, column] += (values.T * share).T
+            else:
+                for column in own:
+                    by_column[:, column] += values / len(own)
 
     def _job(self, table: Table, threads: int) -> _ShapJob:
         paths = self._paths

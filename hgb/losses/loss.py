@@ -10,6 +10,7 @@ import numpy as np
 from hgb.errors import InputError
 from hgb.io.targets import Targets
 from hgb.jit.exact_sum import exact_sums, round_for_exact_sum, rounded
+from hgb.jit.structs import aligned, round_up
 from hgb.jit.thread_pool import ThreadPool
 
 LOSSES: dict[str, type[Loss]] = {}
@@ -241,3 +242,13 @@ class Loss:
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, **asdict(self)}
+
+
+def gradients_at(loss: Loss, labels: Labels, scores: np.ndarray) -> np.ndarray:
+    """The weighted hessians and the gradients, each as (outputs, rows) like `scores`."""
+    outputs, rows = scores.shape
+    padded = aligned((outputs, round_up(rows, 64)), np.float64)
+    planes = aligned((outputs, 2 * padded.shape[1]), np.float32)
+    padded[:, :rows] = scores
+    loss.gradient_writer(labels, padded, planes, ThreadPool(1))()
+    return planes[:, : 2 * rows].reshape(outputs, rows, 2).transpose(2, 0, 1).astype(np.float64)

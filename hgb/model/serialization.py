@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hgb.binning import derived_features, imported_features  # noqa: F401 (they register their features)
+from hgb.binning import derived_features, imported_features, joint_features  # noqa: F401 (they register their features)
 from hgb.binning.features import Feature
 from hgb.errors import ModelFileError
 from hgb.losses.loss_registry import loss_from_json

@@ -20,7 +20,7 @@ def covers(nodes: np.ndarray) -> np.ndarray:
 
 
 def tree_importance(model: Model, kind: str) -> np.ndarray:
-    """The total gain, number or cover of each column's splits. A feature of several columns is shared equally."""
+    """The total gain, number or cover of each column's splits. A feature of several columns is shared among them."""
     trees = model.trees
     weights = (
         None
@@ -30,6 +30,5 @@ def tree_importance(model: Model, kind: str) -> np.ndarray:
     totals = np.zeros(len(model.schema.columns))
     by_feature = np.bincount(trees.splits["feature"], weights, len(model.features))
     for feature, total in zip(model.features, by_feature.tolist(), strict=True):
-        for column in feature.inputs:
-            totals[column] += total / len(feature.inputs)
+        totals[list(feature.inputs)] += total * feature.shares
     return totals

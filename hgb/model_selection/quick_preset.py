@@ -44,7 +44,7 @@ def quick_plan(
     params = params | {"random_state": (params.get("random_state", 0) + fold * 0x2545F4914F6CDD1D) % 2**63}
     if not train_masks(train_set, params["random_state"], fraction, 1):
         return params
-    rate = params.get("learning_rate", max(_LOWEST_RATE, presets.final_rate(train_set)))
+    rate = params.get("learning_rate", max(_LOWEST_RATE, presets.final_rate(rows)))
     stopping = {"validation_fraction": fraction, "early_stopping_rounds": int(np.clip(3 / rate, 10, 200))}
     return _try_briefly(train_set, params, began, halted) | params | stopping | {"learning_rate": rate}
 

@@ -18,7 +18,7 @@ from hgb.training.validation.validation_split import train_masks
 
 _DERIVING_TIME = 0.7  # of the time limit, by which the features must be ready
 _CAUGHT_UP = 0.7  # of the best trial's rounds times its rate
-_UNDERIVED = {"target_statistics": False, "category_pairs": None, "number_pairs": None, "n_models": 1}
+_UNDERIVED = {"target_statistics": False, "n_models": 1} | dict.fromkeys((*presets.DERIVED, "views"))
 
 
 class FinalRun:

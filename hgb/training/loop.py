@@ -154,6 +154,23 @@ class _BestRound:
         return is_better
 
 
+@dataclass
+class _Patience:
+    """Counts the rounds since the deciding metric last gained enough."""
+
+    rounds: int  # 0 for no end
+    min_improvement: float
+    since: int = 0
+    to_beat: float = np.inf
+
+    def note(self, round_: int, value: float) -> None:
+        if not value > self.to_beat:
+            self.since, self.to_beat = round_, value - self.min_improvement * abs(value)
+
+    def has_run_out(self, round_: int) -> bool:
+        return 0 < self.rounds <= round_ - self.since
+
+
 def _call_back(state: StoppingState, rounds: int, history: History) -> None:
     metrics = {name: {metric: curve[-1] for metric, curve in own.items()} for name, own in history.items()}
     progress = Progress(rounds, metrics, time.monotonic() - state.began)
@@ -168,12 +185,14 @@ def run_rounds(
     is_hopeless: Callable[[list[float]], bool] | None = None,
     metrics: list[BoundMetric] | None = None,
     is_finished: Callable[[float], bool] | None = None,
+    on_best: Callable[[], None] = lambda: None,
 ) -> TrainResult:
     """With early stopping the model ends at its best round.
 
     A run with no `checkpoint` is a trial, which callbacks do not see. `is_hopeless` is given its best value after each
     round, and can end it. `metrics` replace those that the settings call for. `is_finished` is a stopping rule of the
-    caller's own, which is given the first metric's value after each round.
+    caller's own, which is given the first metric's value after each round. `on_best` is called after each round that
+    the model would end at.
     """
     metrics = _bound_metrics(ensemble, not state.has_tried) if metrics is None else metrics
     settings, began = ensemble.settings, time.monotonic()
@@ -184,6 +203,7 @@ def run_rounds(
     best = _BestRound(ensemble, metrics[0], is_trial) if patience else None
     best_values: list[float] = []
     done = kept_round = 0
+    waiting = _Patience(patience or 0, settings.min_improvement)
     kept = ensemble.snapshot()
     resumes = ensemble.train_set.init_model is not None and not is_trial
     if best and resumes:  # new rounds must beat the earlier model
@@ -207,6 +227,8 @@ def run_rounds(
                 latest = curves[0][-1] if metrics else 0.0
                 if not best or best.improves(latest, done) or (done == 1 and not resumes):
                     kept_round, kept = done, ensemble.snapshot()
+                    on_best()
+                    waiting.note(done, best.value if best else 0.0)
                 bar.update(done, metrics[0].metric if metrics else "", latest)
                 if state.callbacks and not is_trial:
                     _call_back(state, ensemble.rounds, history)
@@ -218,7 +240,7 @@ def run_rounds(
                 if state.room.is_full(ensemble.members, settings, done, is_trial):
                     state.stopped = state.stopped or (None if is_trial else "memory_limit")
                     break
-                if state.stopped or (patience and done - kept_round >= patience):
+                if state.stopped or waiting.has_run_out(done):
                     break
                 if is_trial and best:
                     best_values.append(best.value)

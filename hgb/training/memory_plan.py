@@ -21,8 +21,9 @@ from hgb.losses.loss import Loss
 from hgb.model.model import Model
 from hgb.params import Settings
 from hgb.training.auto import planning
+from hgb.training.auto.effort import EFFORTS
 from hgb.training.auto.presets import runs_trials
-from hgb.training.auto.trials import HELD_OUT_ROWS, SCREENING_ROWS, WIDE_FEATURES
+from hgb.training.auto.trials import SCREENING_ROWS
 from hgb.training.memory_estimate import MemoryEstimate, Runs, TreeBudget, copies, refuse
 from hgb.training.metric_evaluation import GATHERED_SCORES
 from hgb.training.training_set import TrainingSet, UnencodedRows, build_training_set, resolve_loss, training_set_on
@@ -53,7 +54,7 @@ def _runs(rows: int, features: int, pairs: bool, params: dict[str, Any]) -> Runs
         planning.SAMPLE_ROWS if large else rows,
         params.get("validation_fraction", min(0.2, 30_000 / rows)),
     )
-    folds = max(1, min(round(HELD_OUT_ROWS * effort / (fraction * tried)), 5, WIDE_FEATURES // features))
+    folds = EFFORTS[params.get("preset", "balanced")].folds(tried, features, fraction)
     trials = folds * (2 + pairs)  # the first and the best stay alive beside the one that runs
     final = folds * _USUAL_TRIAL_ROUNDS + models * rounds * copies(models, params.get("checkpoint"))
     trees, held_out = max(trials * _USUAL_TRIAL_ROUNDS, final), int(folds * fraction * rows)

@@ -26,6 +26,12 @@ def _plain(value: Any) -> Any:
     return None if callable(value) else os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _restored(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _restored(item) for key, item in value["pairs"]}
+    return list(map(_restored, value)) if isinstance(value, list) else value
+
+
 def write(
     user_params: dict[str, Any],
     chosen: dict[str, Any],
@@ -44,10 +50,8 @@ def write(
 def _parameters(model: Model, key: str) -> dict[str, Any]:
     try:
         stored = {name: value for name, value in model.metadata.get(key, {}).items() if name not in _LOCAL}
-        return check_parameters(
-            {name: dict(value["pairs"]) if isinstance(value, dict) else value for name, value in stored.items()}
-        )
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        return check_parameters({name: _restored(value) for name, value in stored.items()})
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise ModelFileError(f"The model's parameters are malformed: {error}") from None
 
 

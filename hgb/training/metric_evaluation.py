@@ -87,8 +87,17 @@ def measurer(
             f"metric={metric.name!r} cannot be summed over pages or workers, and the {rows:,} rows of {name!r} do not "
             f"fit `memory_limit`. Measure fewer rows, or use one of {', '.join(means)}."
         )
-    measure = metric.bind(Labels.joined([part for fold in folds for part in fold.labels()]), pool)
-    return lambda: measure(concatenated([part for fold in folds for part in fold.map(_scores)], axis=1))
+    measure = metric.bind(gathered_labels(folds), pool)
+    return lambda: measure(gathered_scores(folds))
+
+
+def gathered_labels(folds: list[MeasuredRows]) -> Labels:
+    """Of folds that a `measurer` has marked."""
+    return Labels.joined([part for fold in folds for part in fold.labels()])
+
+
+def gathered_scores(folds: list[MeasuredRows]) -> np.ndarray:
+    return concatenated([part for fold in folds for part in fold.map(_scores)], axis=1)
 
 
 def _weighted(metric: Metric, labels: Labels, scores: np.ndarray) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from hgb.losses.loss import columns
 from hgb.params import check_parameters
 from hgb.training.training_set import TrainingSet
 
-STOPPING = "validation_fraction", "early_stopping_rounds"
+STOPPING = "validation_fraction", "early_stopping_rounds", "min_improvement"
 
 
 def _fingerprint(train_set: TrainingSet) -> list[float]:

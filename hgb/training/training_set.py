@@ -27,7 +27,7 @@ from hgb.losses.loss import Labels, Loss, Summable
 from hgb.losses.loss_registry import choose_loss
 from hgb.model.model import Model
 from hgb.model.prediction_input import check_offset
-from hgb.model.trees import Trees
+from hgb.model.trees import Tree, Trees
 from hgb.table.levels import level
 from hgb.table.table import Schema, Table
 from hgb.utils.system_memory import NEGLIGIBLE
@@ -76,6 +76,7 @@ class TrainingSet:
     init_model: Model | None = None  # whose trees this fit adds to
     memo: dict[str, Any] = field(default_factory=dict)  # shared with copies that have the same rows
     spare: float = np.inf  # bytes that this process may use
+    start_trees: Sequence[Tree] = ()  # which the first rounds add in place of grown ones
 
     @property
     def schema(self) -> Schema:

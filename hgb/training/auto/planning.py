@@ -14,6 +14,8 @@ from hgb.training.validation.validation_limits import group_column, is_aggregate
 
 EVAL_PATIENCE = 100
 LARGE_ROWS, SAMPLE_ROWS, LARGE_PATIENCE = 500_000, 50_000, 40
+FAST_ROWS = 100_000
+_BRIEF: dict[str, Any] = {"n_estimators": 400, "early_stopping_rounds": 10, "min_improvement": 0.001}
 
 
 class Plan(NamedTuple):
@@ -42,6 +44,8 @@ def _run_trials(context: FitContext, params: dict[str, Any]) -> Plan:
             context.state.notices.append(fit_warnings.group_is_a_feature(column))
         params = params | presets.plain_settings(train_set, user_params) | presets.plain_length(user_params)
         return Plan(params | _stopping(context, params, is_large=False))
+    if user_params["preset"] == "fast" and train_set.bins.rows >= FAST_ROWS:
+        return Plan(params | _choose_levels(context, params) | _brief_stopping(context))
     is_large = train_set.bins.rows > LARGE_ROWS
     search = TrialSearch(_sample(context) if is_large else context)
     try:
@@ -63,6 +67,16 @@ def _stopping(context: FitContext, params: dict[str, Any], is_large: bool) -> di
         fraction = user_params.get("validation_fraction", max(0.01, round(25_000 / train_set.bins.rows, 3)))
         return {"early_stopping_rounds": LARGE_PATIENCE, "validation_fraction": fraction}
     return {}
+
+
+def _brief_stopping(context: FitContext) -> dict[str, Any]:
+    """For one run with no trials, which ends once it gains little."""
+    train_set, stopping = context.train_set, dict(_BRIEF)
+    if not train_set.evals:
+        stopping["validation_fraction"] = max(0.01, min(round(25_000 / train_set.bins.rows, 3), 0.05))
+    if has_separate_outputs(train_set, context.state.settings):
+        stopping["output_rates"] = [1.0] * train_set.outputs
+    return {name: value for name, value in stopping.items() if name not in context.user_params}
 
 
 def _sample(context: FitContext) -> FitContext:
@@ -100,6 +114,8 @@ def _within_limits(context: FitContext, planned: dict[str, Any], trial: Trial | 
     affordable = min(in_time, state.room.rounds_like(trial.ensemble.members, params), 1e9)
     if "n_models" not in context.user_params:
         params["n_models"] = max(1, min(params["n_models"], int(affordable / params["n_estimators"])))
+        if params.get("views"):
+            params["views"] = params["views"][: params["n_models"]]
     if "learning_rate" not in context.user_params and affordable < params["n_estimators"]:
         faster = min(params["n_estimators"] / max(affordable, 1), 0.3 / params["learning_rate"])
         params["learning_rate"] *= faster

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from hgb.binning.binarize import MAX_BINS
 from hgb.errors import InputError
+from hgb.io.formats.arrays import is_sparse
 from hgb.losses.loss import Labels
 from hgb.params import PARAMETERS, Settings
 from hgb.training import metadata
@@ -12,12 +14,15 @@ from hgb.training.auto.outliers import can_have_outliers, heavy_rows
 from hgb.training.ensembles.seed_averaging import members_of
 from hgb.training.training_set import TrainingSet
 
+DERIVED = "category_pairs", "number_pairs", "fine_columns", "projections", "neighbours", "kernel_scores"
+
 _NOT_INHERITED = (
     "preset",
     "objective",
     "n_estimators",
     "base_score",
     "early_stopping_rounds",
+    "min_improvement",
     "validation_fraction",
     "metric",
     "n_models",
@@ -35,8 +40,7 @@ _PLAIN_CHOICES = (
     "vector_leaves",
     "target_statistics",
     "keep_levels",
-    "category_pairs",
-    "number_pairs",
+    *DERIVED,
 )
 
 
@@ -65,7 +69,13 @@ def complete(train_set: TrainingSet, user_params: dict[str, Any]) -> dict[str, A
         chosen["max_leaves"] = None
     if "subsample" in user_params:
         chosen.pop("sampling", None)
-    return chosen | user_params
+    if views := chosen.pop("views", None):
+        chosen["views"] = [{name: own for name, own in view.items() if name not in user_params} for view in views]
+    if views := (params := chosen | user_params).get("views"):
+        params.setdefault("n_models", len(views))
+        if "views" not in user_params:
+            params["views"] = views[: params["n_models"]]
+    return params
 
 
 def _balanced(train_set: TrainingSet, user_params: dict[str, Any]) -> dict[str, Any]:
@@ -93,8 +103,22 @@ def _balanced(train_set: TrainingSet, user_params: dict[str, Any]) -> dict[str, 
     if "n_estimators" not in user_params:
         chosen |= {
             "n_estimators": 2000,
-            "learning_rate": 0.1 if "early_stopping_rounds" in user_params else final_rate(train_set),
+            "learning_rate": 0.1 if "early_stopping_rounds" in user_params else final_rate(rows),
         }
+    if user_params["preset"] == "fast":
+        chosen |= _faster(rows, chosen, user_params)
+    return chosen
+
+
+def _faster(rows: int, balanced: dict[str, Any], user_params: dict[str, Any]) -> dict[str, Any]:
+    """Smaller trees on a small table, a smaller sample of a large one, and fewer rounds."""
+    chosen: dict[str, Any] = {"max_leaves": int(np.clip(rows**0.5 / 4, 8, balanced["max_leaves"]))}
+    if user_params.get("sampling") != "uniform":
+        chosen["subsample"] = float(f"{max(balanced['subsample'] * min(1, 200_000 / rows) ** 0.35, 0.05):.2g}")
+    if rows >= 100_000:  # with few rounds, each tree needs all the columns
+        chosen |= {"colsample_bytree": 1.0, "colsample_bynode": 1.0, "reg_lambda": balanced["reg_lambda"] / 3}
+    if "n_estimators" not in user_params:
+        chosen["learning_rate"] = float(f"{np.clip(3 * final_rate(rows), 0.1, 0.2):.2g}")
     return chosen
 
 
@@ -118,8 +142,8 @@ def plain_length(user_params: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def final_rate(train_set: TrainingSet) -> float:
-    return float(f"{np.clip(0.04 * (train_set.bins.rows / 100_000) ** 0.35, 0.03, 0.15):.2g}")
+def final_rate(rows: int) -> float:
+    return float(f"{np.clip(0.04 * (rows / 100_000) ** 0.35, 0.03, 0.15):.2g}")
 
 
 def _some_labels(train_set: TrainingSet) -> Labels:
@@ -156,7 +180,9 @@ def _gradient_fraction(train_set: TrainingSet, labels: Labels) -> float:
 def is_random(settings: Settings) -> bool:
     """Whether the seed can change the model."""
     samples = min(settings.subsample, settings.colsample_bytree, settings.colsample_bynode) < 1
-    return bool(samples or settings.dropout_rate or settings.target_statistics)
+    return bool(
+        samples or settings.dropout_rate or settings.target_statistics or settings.projections or settings.views
+    )
 
 
 def check(train_set: TrainingSet, user_params: dict[str, Any], settings: Settings, holds_out: bool) -> None:
@@ -169,6 +195,8 @@ def check(train_set: TrainingSet, user_params: dict[str, Any], settings: Setting
         "validation_fraction cannot take effect: no rows are held out. Set early_stopping_rounds, with no eval_set.": (
             "validation_fraction" in user_params and not holds_out
         ),
+        "min_improvement cannot take effect without early_stopping_rounds.": user_params.get("min_improvement")
+        and not user_params.get("early_stopping_rounds"),
         "vector_leaves cannot take effect: the model has one output.": settings.vector_leaves
         and train_set.outputs == 1,
         "monotone_constraints cannot hold for three or more classes, whose probabilities add up to 1.": monotone
@@ -177,6 +205,13 @@ def check(train_set: TrainingSet, user_params: dict[str, Any], settings: Setting
         and settings.vector_leaves,
         "n_models cannot take effect, as the models would be alike. Lower subsample or colsample_bynode.": (
             user_params.get("n_models", 1) > 1 and not is_random(settings)
+        ),
+        "n_models is less than the number of views, so some could not take effect.": len(settings.views or ())
+        > settings.n_models,
+        "A view can only lower max_bins, and only of a dense table.": any(
+            view.get("max_bins", 0) > min(settings.max_bins, MAX_BINS)
+            or ("max_bins" in view and is_sparse(train_set.train.table.matrix))
+            for view in user_params.get("views") or ()
         ),
         "base_score cannot take effect with init_model, which has its own.": init_model and "base_score" in user_params,
         "vector_leaves must be as it was for init_model.": init_model

@@ -73,9 +73,9 @@ class Boosting:
         return self._builder
 
     def _rescore_init_model(self) -> None:
-        """Resuming on the same rows: their target statistics differ from what the earlier model gives new rows."""
+        """Resuming on the same rows: their out-of-fold features differ from what the earlier model gives new rows."""
         start = self.start
-        if not any(feature.kind == "statistic" for feature in start.features):
+        if not any(feature.out_of_fold for feature in start.features):
             return
         own = {identity(feature): at for at, feature in enumerate(self.train_set.features)}
         places = np.array([own.get(identity(feature), -1) for feature in start.features])
@@ -100,6 +100,12 @@ class Boosting:
 
     def round(self, check: Callable[[], None]) -> Iterator[list[TreeBuilder]]:
         """As `step`, pausing whenever trees are prepared so that the caller may grow them."""
+        if written := [tree for tree in self.train_set.start_trees if tree.round == self.rounds]:
+            for scored in self.train, *self.evals:
+                scored.add_trees(written)
+            self.trees += written
+            self.rounds += 1
+            return
         dropped = self._drop() if self.settings.dropout_rate else []
         left_out = len(dropped) * self._width // self.train_set.outputs
         self._builder.check = check

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any, cast
 
 import numpy as np
@@ -41,7 +42,7 @@ class SeedAverage:
         self._are_folds = any(train_mask is not train_masks[0] for train_mask in train_masks)
         self._own_starts: list[Model] | None = None
         for number, train_mask in enumerate(train_masks):
-            own = replace(settings, random_state=(settings.random_state + number * 0x9E3779B97F4A7C15) % 2**63)
+            own = settings.of_model(number)
             train_set = pipeline.train_set(own, own.random_state, train_mask, check)
             if not self.members:
                 self._tree_parallel = boosting is Boosting and _is_tree_parallel_quicker(
@@ -66,23 +67,22 @@ class SeedAverage:
             for member in self.members:
                 member.step(check)
             return
-        # strict runs each to its end
-        for prepared in zip(*(member.round(check) for member in self.members), strict=True):
+        for prepared in zip_longest(*(member.round(check) for member in self.members), fillvalue=()):
             build_in_parallel(
                 [cast(InMemoryBuilder, builder) for builders in prepared for builder in builders], self.pool
             )
 
-    def measurer(self, metric: Metric, name: str, eval_set: int | None = None) -> Callable[[], float]:
-        """Measures an evaluation set; or else the held-out rows; or else, if there are none, the training rows."""
-        train_set = self.train_set
+    def measured_rows(self, eval_set: int | None = None) -> list[MeasuredRows]:
+        """An evaluation set; or else the held-out rows; or else, if there are none, the training rows."""
         if eval_set is not None:
-            folds = [MeasuredRows([member.evals[eval_set] for member in self.members])]
-        elif self._are_folds:
-            folds = [MeasuredRows([one.train], mask) for one, mask in zip(self.members, self.train_masks, strict=True)]
-        else:
-            folds = [MeasuredRows([member.train for member in self.members], *self.train_masks)]
-        source = train_set.train if eval_set is None else train_set.evals[eval_set]
-        return measurer(folds, source, metric, name, train_set.spare, self.pool)
+            return [MeasuredRows([member.evals[eval_set] for member in self.members])]
+        if self._are_folds:
+            return [MeasuredRows([one.train], mask) for one, mask in zip(self.members, self.train_masks, strict=True)]
+        return [MeasuredRows([member.train for member in self.members], *self.train_masks)]
+
+    def measurer(self, metric: Metric, name: str, eval_set: int | None = None) -> Callable[[], float]:
+        source = self.train_set.train if eval_set is None else self.train_set.evals[eval_set]
+        return measurer(self.measured_rows(eval_set), source, metric, name, self.train_set.spare, self.pool)
 
     def snapshot(self) -> Snapshot:
         return [(member.trees, len(member.trees)) for member in self.members]

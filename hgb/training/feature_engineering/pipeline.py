@@ -1,25 +1,33 @@
 """A training set's features as the settings ask for them: with derived ones added, and forbidden ones left out."""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hgb.binning.binarize import MAX_BINS, MISSING_BIN
 from hgb.binning.derived_features import OPERATIONS, Arithmetic
 from hgb.binning.features import Feature, Levels, Number
 from hgb.builders.row_state.train_masks import TrainMask
 from hgb.dataset.bin_mapper import BinMapper
+from hgb.dataset.bin_table import page_bins
 from hgb.dataset.partitions import Partitions
 from hgb.dataset.storage.paged_partitions import Page
 from hgb.errors import InputError
+from hgb.io.formats.arrays import is_sparse
+from hgb.jit.rng import uniforms
 from hgb.jit.thread_pool import ThreadPool
-from hgb.params import Settings
-from hgb.table.table import Kind
+from hgb.model.trees import Tree
+from hgb.params import FINEST_BINS, Settings
+from hgb.table.table import Kind, Schema
 from hgb.training import constraints
 from hgb.training.feature_engineering import target_encoding
+from hgb.training.feature_engineering.joint_fitting import FITTERS, Family, store_bins
+from hgb.training.feature_engineering.kernel_start import start_trees
+from hgb.training.feature_engineering.point_sample import draw_points
 from hgb.training.training_set import BinsSize, TrainingSet
 
 MANY_LEVELS = 64  # with more, a search for sets of levels is slow to find each level's own effect
@@ -43,12 +51,15 @@ class FeaturePipeline:
     """Keeps the work that the many runs of one fit can share."""
 
     def __init__(self, train_set: TrainingSet, settings: Settings, pool: ThreadPool) -> None:
-        self._train_set, self._pool, self._max_bins = train_set, pool, settings.max_bins
+        self._train_set, self._pool, self._max_bins = train_set, pool, min(settings.max_bins, MAX_BINS)
+        self._seed = settings.random_state
         self._branch = train_set.partitions.branch(pool=pool)
         self._numbering = itertools.count()
         self._rarer: dict[int, Binned] = {}
         self._monotone = constraints.monotone_by_column(settings.monotone_constraints, train_set.schema)
         self._groups = constraints.column_groups(settings.interaction_constraints, train_set.schema)
+        self._finer: dict[int, Binned] = {}
+        self._families: dict[Hashable, tuple[Family, Hashable]] = {}
         self._arithmetic: dict[tuple[int, str, int], tuple[Feature, BinsPlace]] = {}
 
     def permits(self, *columns: int) -> bool:
@@ -89,6 +100,7 @@ class FeaturePipeline:
             self._pair(pair, "category_pairs", "category") for pair in settings.category_pairs or ()
         ]
         added = self._numbers(settings.number_pairs or ())
+        added += self._finer_numbers(settings.fine_columns or ())
         for feature in many.values() if settings.keep_levels else ():
             check()
             if feature.column not in self._rarer:
@@ -98,12 +110,79 @@ class FeaturePipeline:
             for made in self._statistics(scratch, encoded, seed, train_mask):
                 check()
                 added += made
-            if not added and len(kept) == len(train_set.features):
+            start: Sequence[Tree] = ()
+            coarse = _coarser(
+                train_set.features, kept, settings.max_bins if self._can_coarsen(settings) else None, seed
+            )
+            for name in FITTERS:
+                if getattr(settings, name) is not None:
+                    check()
+                    family, array = self._family(scratch, name, settings, seed, train_mask)
+                    if family and name == "kernel_scores":
+                        start = start_trees(train_set, family, len(kept) + len(added), settings)
+                    added += [(own, BinsPlace(array, own.index)) for own in family.features] if family else []
+            if not (added or coarse) and len(kept) == len(train_set.features):
                 return train_set
-            stacked = train_set.partitions.branch()
-            cells = sum(scratch.map_beside([stacked], _stack, kept, [place for _, place in added]))
-        features = [train_set.features[position] for position in kept] + [feature for feature, _ in added]
-        return replace(train_set.on(stacked), features=features, bins=BinsSize(train_set.bins.rows, cells))
+            stacked, places = train_set.partitions.branch(), [place for _, place in added]
+            merged = {kept.index(position): bins for position, (_, bins) in coarse.items()}
+            cells = sum(scratch.map_beside([stacked], _stack, kept, places, merged))
+        features = [coarse[position][0] if position in coarse else train_set.features[position] for position in kept]
+        features += [feature for feature, _ in added]
+        size = BinsSize(train_set.bins.rows, cells)
+        return replace(train_set.on(stacked), features=features, bins=size, start_trees=start)
+
+    def _can_coarsen(self, settings: Settings) -> bool:
+        return settings.max_bins < self._max_bins and not is_sparse(self._train_set.train.table.matrix)
+
+    def _family(
+        self, scratch: Partitions, name: str, settings: Settings, seed: int, train_mask: TrainMask | None
+    ) -> tuple[Family | None, Hashable]:
+        """The joint features that the parameter `name` asks for, and the array of their bins.
+
+        Models on all the rows share those that store rows, which are slow to find and large.
+        """
+        train_set, importance = self._train_set, self._importance(getattr(settings, name), name)
+        is_shared = train_mask is None and name != "projections"
+        key, seed = (name, *importance.items()), self._seed if is_shared else seed
+        if is_shared and key in self._families:
+            return self._families[key]
+        sample = draw_points(train_set, importance, train_mask, seed, FITTERS[name].sampled_rows, FITTERS[name].by_rank)
+        if sample is None:
+            return None, None
+        ids = train_set.group_ids_of(sample.rows) if train_set.mark_groups() else sample.rows
+        bins = min(settings.max_bins, self._max_bins) if name == "projections" else self._max_bins
+        if (family := FITTERS[name].fit(sample, ids.astype(np.int64), seed, bins)) is None:
+            return None, None
+        array, edges = ("derived", next(self._numbering)), [feature.edges for feature in family.features]
+        arguments = array, train_set.schema, family.sample.standardiser, family.values, edges, train_mask
+        (self._branch if is_shared else scratch).map(store_bins, *arguments)
+        if is_shared:
+            self._families[key] = family, array
+        return family, array
+
+    def _importance(self, wanted: Any, parameter: str) -> dict[int, float]:
+        schema = self._train_set.schema
+        columns = constraints.positions(wanted, schema, parameter)
+        if dates := [schema.names[column] for column in columns if schema.columns[column].kind == "date"]:
+            raise InputError(f"{parameter} takes number and category columns, but {dates[0]!r} holds dates.")
+        if not self.permits(*columns):
+            raise InputError(f"{parameter} joins columns that the monotone or interaction constraints keep apart.")
+        weights = np.array(list(wanted.values())) if isinstance(wanted, Mapping) else np.ones(len(columns))
+        return dict(zip(columns, np.maximum(weights / weights.max(), 1e-12).tolist(), strict=False))
+
+    def _finer_numbers(self, wanted: Sequence[Any]) -> Binned:
+        schema, features = self._train_set.schema, self._train_set.features
+        columns = constraints.positions(wanted, schema, "fine_columns")
+        for column in columns:
+            if schema.columns[column].kind != "number":
+                raise InputError(f"fine_columns must name number columns; got {schema.names[column]!r}.")
+            if column not in self._finer:
+                first = [next(feature for feature in features if feature.inputs == (column,))]
+                finer, array = self._bin_mapper.finer(first, schema, FINEST_BINS), ("derived", next(self._numbering))
+                if finer:
+                    self._branch.map(_keep_bins, array, finer, schema)
+                self._finer[column] = [(feature, BinsPlace(array, row)) for row, feature in enumerate(finer)]
+        return [binned for column in columns for binned in self._finer[column]]
 
     def _rarer_levels(self, commonest: Levels) -> Binned:
         """One feature has bins for 254 levels, so the next commonest go into further features."""
@@ -179,8 +258,32 @@ class FeaturePipeline:
             yield [(feature, BinsPlace(("statistics", indices), row)) for row, feature in enumerate(features)]
 
 
-def _stack(page: Page, targets: list[Page], kept: list[int], added: list[BinsPlace]) -> int:
-    """Give the target its bins, and return their cells."""
+def _keep_bins(page: Page, array: Hashable, features: list[Feature], schema: Schema) -> None:
+    page.keep_cold(array, page_bins(page, features, schema))
+
+
+def _coarser(
+    features: list[Feature], positions: list[int], bins: int | None, seed: int
+) -> dict[int, tuple[Feature, np.ndarray]]:
+    """By position, number features with every few edges alone, and the new bin for each old one.
+
+    The seed decides which edges stay, so averaged models have them all between them.
+    """
+    found: dict[int, tuple[Feature, np.ndarray]] = {}
+    for position, draw in zip(positions, uniforms(seed, 8, len(positions)), strict=True) if bins else ():
+        feature = features[position]
+        if type(feature) is Number and bins and len(feature.edges) >= bins:
+            step = -(-len(feature.edges) // (bins - 1))
+            kept = np.arange(int(draw * step), len(feature.edges), step)
+            merged = np.append(MISSING_BIN, 1 + np.searchsorted(kept, np.arange(MAX_BINS))).astype(np.uint8)
+            found[position] = Number(feature.column, feature.edges[kept]), merged
+    return found
+
+
+def _stack(page: Page, targets: list[Page], kept: list[int], added: list[BinsPlace], merged: dict[int, Any]) -> int:
+    """Give the target its bins, and return their cells. `merged` has new bins for the old ones of some columns."""
     bins = page.bins.stack(kept, [page[place.array][place.row] for place in added])
+    for column, new in merged.items():
+        bins.columns[column] = new.take(bins.columns[column])
     targets[0].set_bins(bins)
     return bins.cells

@@ -99,7 +99,7 @@ class FoldTrainer:
         with self._part(rows, params.get("n_jobs")) as part:
             part.weigh_classes(params.get("class_weight"))
             params = _start_for_absent_classes(part) | self._limit | params
-            if quick and runs_trials(params) and params.get("preset") != "best":
+            if quick and runs_trials(params) and params.get("preset", "balanced") == "balanced":
                 params = quick_plan(part, params, number, began, self.halted)
             return fit(part, params, [lambda _: self.halted.is_set()], began, self.room)
 

@@ -19,6 +19,7 @@ from hgb.training.validation.validation_split import positions, strata_of, train
 SMALL_ROWS = 4000  # one inner hold-out of a smaller table is too noisy to stop on
 TRIAL_ROWS = 120_000
 _LOWEST_RATE = 0.06
+_SMALL_TABLE, _SMALL_TABLE_VIEWS = 30_000, 3
 
 
 class _Haltable(StoppingState):
@@ -52,7 +53,7 @@ def quick_plan(
 def _try_briefly(
     train_set: TrainingSet, params: dict[str, Any], began: float, halted: threading.Event
 ) -> dict[str, Any]:
-    user_params = {"preset": "balanced", **params, "learning_rate": 0.1, "validation_fraction": 0.2, "n_models": 1}
+    user_params = {"preset": "balanced", **params, "learning_rate": 0.1, "validation_fraction": 0.2}
     train_set = skip_outliers(train_set, user_params)[0]
     rows, tried = train_set.bins.rows, train_set
     with pool_for(params.get("n_jobs"), 100 * train_set.bins.cells) as pool:
@@ -65,7 +66,8 @@ def _try_briefly(
         state = _Haltable(Settings(**completed), began=began)
         state.halted = halted
         search = TrialSearch(FitContext(tried, user_params, state, pool))
-        changes = search.changes_for_all_rows(user_params["learning_rate"])
+        models = 1 if "n_models" in params else _SMALL_TABLE_VIEWS if rows < _SMALL_TABLE else 2
+        changes = search.changes(user_params["learning_rate"], tried is not train_set, models)
     if state.stopped == "interrupt":
         raise KeyboardInterrupt
     return changes

@@ -8,7 +8,8 @@ from hgb.training.auto import presets
 from hgb.training.training_set import TrainingSet
 
 WIDE_FEATURES = 2000  # histograms, not rows, take a wide table's time and memory, so it gets fewer folds and no pairs
-EFFECTIVE_ROWS, UNEVEN_CELLS = 400, 3e6  # a table of up to this size in which few rows hold most of the loss
+EFFECTIVE_ROWS, UNEVEN_CELLS = 400, 3e6  # up to this size, a table whose loss few rows hold gets more folds
+LEAF_ROWS = 150  # that take as long as a leaf's search for a split
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Effort:
     patience: int
     race_cells: float  # larger tables try no alternatives to the rules
     most_models: int
-    tree_budget: float  # the most trees in all, as a multiple of those of one model at the starting rate
+    final_work: float  # cells that the final models may visit in all, within `tree_budget`
+    tree_budget: tuple[float, float]  # the fewest and the most trees in all, in models at the starting rate
 
     def folds(self, rows: int, features: int, fraction: float, at_least: int = 1) -> int:
         wanted = max(round(self.held_out_rows / (fraction * rows)), at_least)
@@ -33,9 +35,9 @@ class Effort:
 
 
 EFFORTS = {
-    "fast": Effort(1000, 3, 0.25, 8, race_cells=0, most_models=1, tree_budget=1),
-    "balanced": Effort(2500, 5, 0.15, 15, race_cells=3e7, most_models=4, tree_budget=2),
-    "best": Effort(12_000, 5, 0.1, 20, race_cells=3e8, most_models=10, tree_budget=8),
+    "fast": Effort(1000, 3, 0.25, 8, race_cells=0, most_models=1, final_work=0, tree_budget=(1, 1)),
+    "balanced": Effort(2500, 5, 0.15, 15, race_cells=3e7, most_models=4, final_work=1e9, tree_budget=(1, 2)),
+    "best": Effort(12_000, 5, 0.1, 20, race_cells=3e8, most_models=10, final_work=1e10, tree_budget=(3, 7)),
 }
 
 

@@ -50,7 +50,7 @@ def _run_trials(context: FitContext, params: dict[str, Any]) -> Plan:
     search = TrialSearch(_sample(context) if is_large else context)
     try:
         if is_large:
-            params = params | search.changes_for_all_rows(params["learning_rate"])
+            params = params | search.changes(params["learning_rate"], is_sample=True)
         else:
             params = _within_limits(context, search.choose(params), search.best)
     except KeyboardInterrupt:

@@ -12,8 +12,9 @@ from hgb.io.formats.arrays import is_sparse
 from hgb.metrics.metric_registry import choose_metrics, loss_first
 from hgb.params import Settings
 from hgb.training.auto import presets
-from hgb.training.auto.effort import EFFORTS, WIDE_FEATURES, held_out_fraction
-from hgb.training.auto.view_selection import Candidate, select, views_of
+from hgb.training.auto.effort import EFFORTS, LEAF_ROWS, WIDE_FEATURES, held_out_fraction
+from hgb.training.auto.final_models import plan_models, shared_parameters
+from hgb.training.auto.view_selection import Candidate, Candidates, views_of
 from hgb.training.ensembles.seed_averaging import SeedAverage
 from hgb.training.feature_engineering import column_search, pair_search
 from hgb.training.feature_engineering.joint_fitting import FITTERS
@@ -25,20 +26,13 @@ from hgb.training.validation.validation_limits import holds_out_one_class
 from hgb.training.validation.validation_split import train_masks
 
 SCREENING_ROWS = 12_000
-RICH_STEPS = (
-    15  # a trial whose rounds times its rate come to more has found much to learn, and finer trees may learn more
-)
-ROUNDS_WORK = 3e10  # a fit that would take more gets a higher rate
+RICH_STEPS = 15  # rounds times rate; a longer trial has found much to learn, and finer trees may learn more
 GUARD_WORK = 5e7  # cells that the plain trial visits before it may be given up
 GUARD_ROUNDS = 250  # in which it must be able to catch up; more than the plain 100, as it has fewer rows
 MARGIN = 0.005  # by which a change must win if it gains less from the final run's lower rate and averaging
 COARSE_ROWS, COARSE_BINS = 20_000, 63  # searching bins takes a smaller table's time, and it has no use for many
-HIGHEST_RATE = 0.1  # up to which the rate may rise to pay for more models
-VIEW_GAIN = 0.002  # that repays doing so
-STEP_FACTOR = 1.1
-FAST_UP = 1.3
-LEAF_ROWS = 150  # that take as long as a leaf's search for a split
-_JOINT_SETTINGS = {"projections": {"colsample_bynode": 0.35, "number_pairs": None, "fine_columns": None}}
+JOINT_ROWS = 200  # fewer cannot fit a feature of many columns
+PROJECTED = {"colsample_bynode": 0.35, "number_pairs": None, "fine_columns": None}  # what goes with projections
 
 _TREND_ROUNDS = 10
 
@@ -66,7 +60,7 @@ class TrialSearch:
         folds = self._effort.folds_for(train_set, self._fraction)
         self._masks: list[Any] = train_masks(train_set, user_params.get("random_state", 0), self._fraction, folds)
         self._races = train_set.bins.cells < self._effort.race_cells
-        self._candidates: list[Candidate] = []
+        self._candidates = Candidates()
         self.best: Trial | None = None
 
     def _try(self, margin: float = 0.0, **changes: Any) -> bool:
@@ -75,7 +69,7 @@ class TrialSearch:
         changes = {name: value for name, value in changes.items() if name not in self._user_params}
         if not changes or not self._has_time():
             return False
-        trial = self._run(self.best.params | changes)
+        trial = self._enter(self._run(self.best.params | changes))
         better = trial.result.best < _less(self.best.result.best, margin)
         if better:
             self.best = trial
@@ -114,18 +108,25 @@ class TrialSearch:
             nonlocal scores
             scores = gathered_scores(ensemble.measured_rows())
 
-        on_best = keep_scores if self._mixes(params) else lambda: None
+        on_best = keep_scores if self._races and self._mixes(final) else lambda: None
         result = run_rounds(ensemble, self._state, is_hopeless=is_hopeless, on_best=on_best)
-        candidate = Candidate(params, result.rounds * ensemble.settings.learning_rate, scores)
-        if scores.size:
-            self._candidates.append(candidate)
-        return Trial(params, ensemble, result, candidate)
+        steps = result.rounds * ensemble.settings.learning_rate
+        return Trial(params, ensemble, result, Candidate(params, steps, len(ensemble.train_set.features), scores))
 
-    def _mixes(self, params: dict[str, Any], anyway: bool = False) -> bool:
-        """Whether the final models may have the settings of different trials."""
-        train_set, settings = self._train_set, Settings(**params)
-        is_bound = train_set.init_model or "views" in self._user_params or settings.dropout_rate
-        return (self._races or anyway) and not (is_bound or has_separate_outputs(train_set, settings))
+    def _enter(self, trial: Trial) -> Trial:
+        """Let the final models have its settings."""
+        if trial.candidate.scores.size:
+            if not self._candidates.tried:
+                [metric] = choose_metrics(None, self._train_set.loss, self._train_set.outputs)
+                measure = metric.bind(gathered_labels(trial.ensemble.measured_rows()), self._context.pool)
+                self._candidates.loss = lambda scores: measure(scores) * (-1 if metric.higher_is_better else 1)
+            self._candidates.tried.append(trial.candidate)
+        return trial
+
+    def _mixes(self, settings: Settings) -> bool:
+        """Whether the final models may differ in their settings."""
+        is_bound = self._train_set.init_model or "views" in self._user_params or settings.dropout_rate
+        return not (is_bound or has_separate_outputs(self._train_set, settings))
 
     def choose(self, params: dict[str, Any]) -> dict[str, Any]:
         """`params` with the features and the size of trees that do best, and the number of rounds and of models."""
@@ -138,36 +139,34 @@ class TrialSearch:
         self._compare(params | self._coarse_bins(), all_rows=True)
         if self.best is None:
             return params | presets.plain_length(self._user_params)
-        return self._shared(self.best) | self._output_rates() | self._final_models()
+        untried = None if self._effort.race_cells else self._untried_view()
+        planned = plan_models(self._context, self.best.candidate, self._candidates, self._fraction, untried)
+        return planned | self._output_rates()
 
     def _coarse_bins(self) -> dict[str, Any]:
-        """Only a view can lower the bins of a table that is binned already."""
         train_set = self._train_set
-        columns = [feature.column for feature in train_set.features if type(feature) is Number]
+        numbers = [feature for feature in train_set.features if type(feature) is Number]
         is_chosen = {"max_bins", "max_cuts", "fine_columns", "views"} & {*self._user_params} or train_set.init_model
-        if is_chosen or len(set(columns)) < len(columns) or is_sparse(train_set.train.table.matrix):
+        has_finer = len({feature.column for feature in numbers}) < len(numbers)
+        if is_chosen or has_finer or is_sparse(train_set.train.table.matrix) or train_set.bins.rows >= COARSE_ROWS:
             return {}
-        has_many = any(type(feature) is Number and feature.n_bins > COARSE_BINS + 1 for feature in train_set.features)
-        return {"max_bins": COARSE_BINS} if has_many and train_set.bins.rows < COARSE_ROWS else {}
+        return {"max_bins": COARSE_BINS} if any(len(feature.edges) >= COARSE_BINS for feature in numbers) else {}
 
-    def _shared(self, trial: Trial) -> dict[str, Any]:
-        return {name: own for name, own in trial.params.items() if name != "max_bins" or name in self._user_params}
-
-    def changes_for_all_rows(self, learning_rate: float, models: int = 1) -> dict[str, Any]:
-        """Where the training set is a sample, those of the trials' choices that do not depend on its size.
+    def changes(self, learning_rate: float, is_sample: bool, models: int = 1) -> dict[str, Any]:
+        """The trials' choices, for a run that stops itself. Of a sample, those that do not depend on its size.
 
         Up to `models` are averaged, if they gain from having different views.
         """
         params = presets.complete(self._train_set, self._user_params) | {"learning_rate": learning_rate}
-        self._compare(params, all_rows=False)
+        self._compare(params | ({} if is_sample else self._coarse_bins()), all_rows=not is_sample)
         if self.best is None:
             return {}
-        chosen = self.best.params | self._output_rates()
-        views, losses = self._select(models)
-        if losses[-1] < _less(losses[0], VIEW_GAIN):
-            chosen |= {"n_models": len(views), "views": views_of(views, chosen, self.best.candidate.steps)}
+        best = self.best.candidate
+        chosen = shared_parameters(best, self._user_params) | self._output_rates()
+        if (selection := self._candidates.select(best, models)).pays:
+            chosen |= views_of(selection.chosen, chosen, best.steps) | {"n_models": models}
         changes = {name: value for name, value in chosen.items() if value != params.get(name)}
-        return {name: value for name, value in changes.items() if name != "max_leaves"}
+        return {name: value for name, value in changes.items() if name != "max_leaves" or not is_sample}
 
     def _compare(self, params: dict[str, Any], all_rows: bool) -> None:
         if not self._masks:
@@ -175,7 +174,7 @@ class TrialSearch:
         pipeline = self._context.pipeline
         with suppress(OutOfTime):
             has_choice = pipeline.has_choice_of_levels(params)
-            self.best = first = self._run(params | {"keep_levels": False} if has_choice else params)
+            self.best = first = self._enter(self._run(params | {"keep_levels": False} if has_choice else params))
             if derives := self._races and not self._train_set.init_model:
                 if found := pair_search.category_pairs(first.ensemble.members[0], pipeline):
                     self._try(category_pairs=found)
@@ -203,14 +202,30 @@ class TrialSearch:
     def _try_joint_features(self, first: Trial, all_rows: bool) -> None:
         """Each is tried without the others, as models that see different features average best."""
         assert self.best
-        if not self._has_time() or len(self._train_set.features) > WIDE_FEATURES or self._train_set.bins.rows < 200:
-            return
-        columns = column_search.joint_columns(first.ensemble.members[0], self._train_set, self._context.pipeline)
+        columns = self._joint_columns(first) if self._has_time() else {}
         names = [*FITTERS] if self._thorough and all_rows else ["projections"]
-        pairs = {"number_pairs": self.best.params.get("number_pairs")}
+        apart = dict.fromkeys(names) | {name: self.best.params.get(name, getattr(Settings, name)) for name in PROJECTED}
         for name in names if columns else ():
             if name not in self._user_params:
-                self._try(**dict.fromkeys(names) | pairs | {name: columns} | _JOINT_SETTINGS.get(name, {}))
+                self._try(**apart | {name: columns} | (PROJECTED if name == "projections" else {}))
+
+    def _joint_columns(self, trial: Trial) -> dict[str, float]:
+        train_set = self._train_set
+        if train_set.bins.rows < JOINT_ROWS or len(train_set.features) > WIDE_FEATURES:
+            return {}
+        return column_search.joint_columns(trial.ensemble.members[0], train_set, self._context.pipeline)
+
+    def _untried_view(self) -> Candidate | None:
+        """Projections gain on average where numbers matter most, even if no trial has time to confirm it."""
+        assert self.best
+        best, schema = self.best.candidate, self._train_set.schema
+        if self._train_set.bins.rows >= COARSE_ROWS or "projections" in self._user_params:
+            return None
+        columns = self._joint_columns(self.best) if self._mixes(Settings(**best.params)) else {}
+        if sum(columns.get(spec.name, 0) for spec in schema.columns if spec.kind == "number") < 0.5:
+            return None
+        view = {name: value for name, value in PROJECTED.items() if name not in self._user_params}
+        return replace(best, params=best.params | view | {"projections": columns})
 
     def keeps_levels(self, params: dict[str, Any]) -> bool:
         """Whether two brief runs find that the levels add to their statistics. The length of the fit has no say."""
@@ -228,13 +243,10 @@ class TrialSearch:
         plain = presets.plain_settings(train_set, self._user_params)
         if not plain or not self._has_time():
             return
-        needed = _less(self.best.result.best, MARGIN)
-        work = (
-            (train_set.bins.rows + LEAF_ROWS * Settings.max_leaves)
-            * len(train_set.features)
-            * train_set.outputs
-            * len(self._masks)
-        )
+        averaged = self._candidates.select(self.best.candidate, self._effort.most_models).gain
+        needed = _less(self.best.result.best, MARGIN + max(averaged, 0))
+        rows = train_set.bins.rows + LEAF_ROWS * Settings.max_leaves
+        work = rows * len(train_set.features) * train_set.outputs * len(self._masks)
         fewest_rounds = np.clip(GUARD_WORK / work, _TREND_ROUNDS + 1, Settings.n_estimators)
 
         def is_hopeless(bests: list[float]) -> bool:
@@ -244,9 +256,10 @@ class TrialSearch:
             pace = (bests[-1 - _TREND_ROUNDS] - bests[-1]) / _TREND_ROUNDS
             return bests[-1] - pace * max(GUARD_ROUNDS - len(bests), 0) >= needed
 
-        trial = self._run(self._shared(self.best) | plain, is_hopeless, early_stopping_rounds=Settings.n_estimators)
+        params = shared_parameters(self.best.candidate, self._user_params) | plain
+        trial = self._run(params, is_hopeless, early_stopping_rounds=Settings.n_estimators)
         if trial.result.best < needed:
-            self.best = trial
+            self.best = self._enter(trial)
 
     def _output_rates(self) -> dict[str, Any]:
         """Each target column learns at the rate that brings it to its own best in the rounds that they share."""
@@ -278,62 +291,3 @@ class TrialSearch:
             larger = self.best.candidate.steps > RICH_STEPS and self._try(max_leaves=3 * leaves)
             if not larger:
                 self._try(MARGIN, max_leaves=max(leaves // 4 + 1, 4), reg_lambda=3 * reg_lambda)
-        if self._thorough:
-            leaves = self.best.params["max_leaves"]
-            self._try(max_leaves=2 * leaves, max_cuts=3, reg_lambda=10 * reg_lambda)
-            self._try(colsample_bynode=0.25, min_samples_leaf=4 * self.best.params["min_samples_leaf"])
-
-    def _select(self, count: int) -> tuple[list[Candidate], list[float]]:
-        """The best trial and those that average best with it, and the held-out loss as each joins."""
-        assert self.best
-        best, train_set = self.best.candidate, self._train_set
-        if not best.scores.size or count == 1:
-            return [best] * count, [0.0] * count
-        [metric] = choose_metrics(None, train_set.loss, train_set.outputs)
-        measure = metric.bind(gathered_labels(self.best.ensemble.measured_rows()), self._context.pool)
-        alike = [own for own in self._candidates if own.params["vector_leaves"] == best.params["vector_leaves"]]
-        return select(alike, best, count, lambda scores: measure(scores) * (-1 if metric.higher_is_better else 1))
-
-    def _untried_view(self) -> Candidate | None:
-        """Projections, which gain on average even where no trial has time to confirm it."""
-        assert self.best
-        best, train_set = self.best.candidate, self._train_set
-        if not 200 <= train_set.bins.rows < COARSE_ROWS or not self._mixes(best.params, True):
-            return None
-        columns = column_search.joint_columns(self.best.ensemble.members[0], train_set, self._context.pipeline)
-        view = {"projections": columns} | _JOINT_SETTINGS["projections"]
-        view = {name: value for name, value in view.items() if name not in self._user_params}
-        return replace(best, params=best.params | view) if view.get("projections") else None
-
-    def _final_models(self) -> dict[str, Any]:
-        """A lower rate takes more rounds, and more rows and averaging can use more before they overfit."""
-        assert self.best
-        params, user_params, train_set = self.best.params, self._user_params, self._train_set
-        growth, rate = STEP_FACTOR + self._fraction, params["learning_rate"]
-        steps = self.best.candidate.steps * growth
-        # What a round visits: rows and bins, for each feature and output.
-        cells = train_set.bins.rows * params["subsample"] + LEAF_ROWS * (params["max_leaves"] or 64)
-        cells *= len(self.best.ensemble.train_set.features)
-        cells *= 1 if train_set.outputs == 1 else 2 if params["vector_leaves"] else train_set.outputs
-        if is_rate_free := "learning_rate" not in user_params and not params.get("dropout_rate"):
-            rate = float(np.clip(steps / np.clip(ROUNDS_WORK / cells, 300, 1500), rate, 4 * rate))
-        # Spend on averaging what a short fit on a small table leaves over.
-        spare = (1e10 if self._thorough else 1e9) / (max(steps / rate, 1) * cells)
-        budget = float(np.clip(spare, 3 if self._thorough else 1, self._effort.tree_budget))
-        count = int(
-            min(self._effort.most_models, budget * (max(HIGHEST_RATE / rate, 1) if is_rate_free else 1), 2 * budget)
-        )
-        if not presets.is_random(Settings(**params)) or (params.get("dropout_rate") and train_set.init_model):
-            count = 1
-        chosen, losses = self._select(user_params.get("n_models", len(params.get("views") or ()) or count))
-        if "n_models" not in user_params and not params.get("views"):
-            if losses[-1] >= _less(losses[0], VIEW_GAIN):
-                chosen = chosen[: max(int(budget), 1)]
-            rate *= max(len(chosen) / budget, 1)
-            if not self._effort.race_cells and (other := self._untried_view()):
-                chosen, rate = [*chosen, other], rate * FAST_UP
-        steps = float(np.mean([own.steps for own in chosen]))
-        rate = float(f"{rate:.2g}") if is_rate_free else rate
-        final = {"learning_rate": rate, "n_estimators": max(1, round(steps * growth / rate)), "n_models": len(chosen)}
-        views = views_of(chosen, self._shared(self.best), steps if is_rate_free else None)
-        return final | ({"views": views} if views else {})

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hgb.binning.binarize import MAX_BINS, MISSING_BIN
+from hgb.binning.binarize import MAX_BINS
 from hgb.binning.derived_features import OPERATIONS, Arithmetic
 from hgb.binning.features import Feature, Levels, Number
 from hgb.builders.row_state.train_masks import TrainMask
@@ -17,14 +17,13 @@ from hgb.dataset.bin_table import page_bins
 from hgb.dataset.partitions import Partitions
 from hgb.dataset.storage.paged_partitions import Page
 from hgb.errors import InputError
-from hgb.io.formats.arrays import is_sparse
-from hgb.jit.rng import uniforms
 from hgb.jit.thread_pool import ThreadPool
 from hgb.model.trees import Tree
 from hgb.params import FINEST_BINS, Settings
 from hgb.table.table import Kind, Schema
 from hgb.training import constraints
 from hgb.training.feature_engineering import target_encoding
+from hgb.training.feature_engineering.coarse_bins import coarsened
 from hgb.training.feature_engineering.joint_fitting import FITTERS, Family, store_bins
 from hgb.training.feature_engineering.kernel_start import start_trees
 from hgb.training.feature_engineering.point_sample import draw_points
@@ -111,9 +110,6 @@ class FeaturePipeline:
                 check()
                 added += made
             start: Sequence[Tree] = ()
-            coarse = _coarser(
-                train_set.features, kept, settings.max_bins if self._can_coarsen(settings) else None, seed
-            )
             for name in FITTERS:
                 if getattr(settings, name) is not None:
                     check()
@@ -121,18 +117,16 @@ class FeaturePipeline:
                     if family and name == "kernel_scores":
                         start = start_trees(train_set, family, len(kept) + len(added), settings)
                     added += [(own, BinsPlace(array, own.index)) for own in family.features] if family else []
+            features = [train_set.features[position] for position in kept]
+            coarse = coarsened(features, settings.max_bins, seed) if settings.max_bins < self._max_bins else {}
             if not (added or coarse) and len(kept) == len(train_set.features):
                 return train_set
-            stacked, places = train_set.partitions.branch(), [place for _, place in added]
-            merged = {kept.index(position): bins for position, (_, bins) in coarse.items()}
-            cells = sum(scratch.map_beside([stacked], _stack, kept, places, merged))
-        features = [coarse[position][0] if position in coarse else train_set.features[position] for position in kept]
+            stacked, merged = train_set.partitions.branch(), {at: bins for at, (_, bins) in coarse.items()}
+            cells = sum(scratch.map_beside([stacked], _stack, kept, [place for _, place in added], merged))
+        features = [coarse[at][0] if at in coarse else own for at, own in enumerate(features)]
         features += [feature for feature, _ in added]
         size = BinsSize(train_set.bins.rows, cells)
         return replace(train_set.on(stacked), features=features, bins=size, start_trees=start)
-
-    def _can_coarsen(self, settings: Settings) -> bool:
-        return settings.max_bins < self._max_bins and not is_sparse(self._train_set.train.table.matrix)
 
     def _family(
         self, scratch: Partitions, name: str, settings: Settings, seed: int, train_mask: TrainMask | None
@@ -260,24 +254,6 @@ class FeaturePipeline:
 
 def _keep_bins(page: Page, array: Hashable, features: list[Feature], schema: Schema) -> None:
     page.keep_cold(array, page_bins(page, features, schema))
-
-
-def _coarser(
-    features: list[Feature], positions: list[int], bins: int | None, seed: int
-) -> dict[int, tuple[Feature, np.ndarray]]:
-    """By position, number features with every few edges alone, and the new bin for each old one.
-
-    The seed decides which edges stay, so averaged models have them all between them.
-    """
-    found: dict[int, tuple[Feature, np.ndarray]] = {}
-    for position, draw in zip(positions, uniforms(seed, 8, len(positions)), strict=True) if bins else ():
-        feature = features[position]
-        if type(feature) is Number and bins and len(feature.edges) >= bins:
-            step = -(-len(feature.edges) // (bins - 1))
-            kept = np.arange(int(draw * step), len(feature.edges), step)
-            merged = np.append(MISSING_BIN, 1 + np.searchsorted(kept, np.arange(MAX_BINS))).astype(np.uint8)
-            found[position] = Number(feature.column, feature.edges[kept]), merged
-    return found
 
 
 def _stack(page: Page, targets: list[Page], kept: list[int], added: list[BinsPlace], merged: dict[int, Any]) -> int:

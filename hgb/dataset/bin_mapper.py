@@ -128,7 +128,7 @@ class BinMapper:
         """
         floats = [at for at, feature in enumerate(unfitted) if feature.float_edges is not None]
         views = self._views(unfitted, schema)
-        reads, records = _reads([unfitted[at] for at in floats], schema), views and views.records[floats]
+        reads, records = _reads([unfitted[at] for at in floats], schema), views.records[floats] if views else None
         features = with_edges(unfitted, self.edges(reads, len(schema.columns) >= quantiles.WIDE_TABLE, records))
         if finest > MAX_BINS:
             features, views = features + self.finer(features, schema, finest), None
@@ -137,16 +137,16 @@ class BinMapper:
 
     def _views(self, features: Sequence[Feature], schema: Schema) -> ColumnViews | None:
         """For rows in memory, which can afford to read each feature only once."""
-        partitions = self._partitions
-        in_memory = isinstance(partitions, InMemoryPartitions)
-        return feature_views(features, partitions.page.table(schema)) if in_memory else None
+        if isinstance(self._partitions, InMemoryPartitions):
+            return feature_views(features, self._partitions.page.table(schema))
+        return None
 
     def finer(self, features: Sequence[Feature], schema: Schema, bins: int) -> list[Feature]:
         """The features that bring each of these fitted ones up to `bins` bins."""
         coarse = [feature for feature in features if may_merge_values(feature)]
         floats = [feature for feature in coarse if feature.float_edges is not None]
         views = self._views(floats, schema)
-        found = iter(self._summaries(_reads(floats, schema), views and views.records, False, False, bins))
+        found = iter(self._summaries(_reads(floats, schema), views.records if views else None, False, False, bins))
 
         def edges(feature: Feature) -> np.ndarray:
             if feature.float_edges is not None:

@@ -207,7 +207,7 @@ class TrialSearch:
         apart = dict.fromkeys(names) | {name: self.best.params.get(name, getattr(Settings, name)) for name in PROJECTED}
         for name in names if columns else ():
             if name not in self._user_params:
-                self._try(**apart | {name: columns} | (PROJECTED if name == "projections" else {}))
+                self._try(0.0, **apart | {name: columns} | (PROJECTED if name == "projections" else {}))
 
     def _joint_columns(self, trial: Trial) -> dict[str, float]:
         train_set = self._train_set
@@ -245,7 +245,7 @@ class TrialSearch:
             return
         averaged = self._candidates.select(self.best.candidate, self._effort.most_models).gain
         needed = _less(self.best.result.best, MARGIN + max(averaged, 0))
-        rows = train_set.bins.rows + LEAF_ROWS * Settings.max_leaves
+        rows = train_set.bins.rows + LEAF_ROWS * (Settings.max_leaves or 0)
         work = rows * len(train_set.features) * train_set.outputs * len(self._masks)
         fewest_rounds = np.clip(GUARD_WORK / work, _TREND_ROUNDS + 1, Settings.n_estimators)
 

@@ -1,5 +1,7 @@
 """Proposing columns for joint features and for finer bins, from what a trial has learned."""
 
+from typing import Any
+
 import numpy as np
 
 from hgb.binning.binarize import MAX_BINS
@@ -55,7 +57,7 @@ def finely_varying(trial: Boosting, train_set: TrainingSet) -> list[str]:
     errors /= max(abs(errors).max(), 1e-300)
     table, found = train_set.train.table.take(rows), {}
     for index in columns:
-        column = table.column(index)
+        column: Any = table.column(index)
         present = np.flatnonzero(~is_missing(column))
         ordered = errors[:, present[np.argsort(column.values[present], kind="stable")]]
         products = (ordered[:, 1:] * ordered[:, :-1]).sum(axis=0)

@@ -12,6 +12,7 @@ KERNEL_TESTS = (
     "losses",
     "metrics",
     "test_binning.py",
+    "test_row_geometry.py",
     "test_kernel.py",
     "test_ops.py",
     "test_shap.py",

@@ -188,7 +188,7 @@ def test_rows_of_weight_zero_are_as_if_dropped(model):
         ({"eta": 0.1}, "learning_rate"),
         ({"l2_leaf_reg": 3}, "reg_lambda"),
         ({"cat_features": ["town"]}, "categorical"),
-        ({"max_bins": 256}, "max_bins.*255"),
+        ({"max_bins": 4096}, "max_bins.*4,095"),
         ({"learning_rate": float("nan")}, "learning_rate"),
         ({"n_estimators": True}, "n_estimators"),
     ],

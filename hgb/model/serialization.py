@@ -16,7 +16,7 @@ from hgb.utils import array_container
 from hgb.utils.array_container import is_names, require
 from hgb.utils.atomic_write import replacing
 
-FORMAT = array_container.Format(b"HGBMODEL", version=2, noun="model")
+FORMAT = array_container.Format(b"HGBMODEL", version=3, noun="model")
 
 _STORED_SPLIT = ["node", "feature", "cut", "missing_right", "set"]
 

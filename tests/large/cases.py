@@ -61,6 +61,10 @@ FITS = {
         | {"keep_levels": True},
         {"target": "visits", "offset": "prior", "sample_weight": "share"},
     ),
+    "views": (
+        PLAIN | {"views": [{"max_bins": 20, "projections": ["size", "town", "price"]}, {"fine_columns": ["size"]}]},
+        {"target": "grade", "sample_weight": "share"},
+    ),
     "stopping": ({"n_estimators": 40, "learning_rate": 0.8, "early_stopping_rounds": 2}, {"target": "sold"}),
     "medians": (STOPPING | {"objective": "absolute_error"}, {"target": ["amount", "visits"], "sample_weight": "share"}),
     "quantiles": (

@@ -103,6 +103,9 @@ def mutate(document, rng):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HGB_FUZZ_SEEDS", 2))))
 def test_fuzzed_files_with_sound_checksums_are_refused_or_usable(path, seed):
+    if seed % 2:
+        joint = {name: ["size", "town"] for name in ("projections", "neighbours", "kernel_scores")}
+        plain(n_estimators=2, min_samples_leaf=5, **joint).fit(FRAME[:60], Y[:60]).save(path)
     content, rng, used = path.read_bytes(), random.Random(seed), 0
     for _ in range(300):
         document = array_container.unpack(serialization.FORMAT, content)

@@ -33,13 +33,19 @@ def column_gains(trial: Boosting) -> dict[int, float]:
 
 def joint_columns(trial: Boosting, train_set: TrainingSet, pipeline: FeaturePipeline) -> dict[str, float]:
     """The most useful columns that the constraints let meet, with their importance. Empty if there are not two."""
+    if is_sparse(train_set.train.table.matrix):
+        return {}
     usable = {feature.inputs[0] for feature in train_set.features if type(feature) in (Number, Levels)}
-    gains, chosen = column_gains(trial), list[int]()
-    for column in gains if not is_sparse(train_set.train.table.matrix) else ():
-        if column in usable and len(chosen) < MOST_COORDINATES and pipeline.permits(*chosen, column):
-            chosen.append(column)
-    top = sum(gains[column] for column in chosen)
-    return {train_set.schema.names[at]: float(f"{gains[at] / top:.2g}") for at in chosen} if len(chosen) > 1 else {}
+    gains = column_gains(trial)
+    left = [column for column in gains if column in usable and pipeline.permits(column)][:MOST_COORDINATES]
+    while left:
+        chosen = [left.pop(0)]
+        for column in left:
+            chosen += [column] * pipeline.permits(*chosen, column)
+        if len(chosen) > 1:
+            total = sum(gains[column] for column in chosen)
+            return {train_set.schema.names[at]: float(f"{max(gains[at] / total, 1e-9):.2g}") for at in chosen}
+    return {}
 
 
 def finely_varying(trial: Boosting, train_set: TrainingSet) -> list[str]:

@@ -178,7 +178,7 @@ class Settings:
     )
     fine_columns: Any = parameter(
         None,
-        instance("a list of columns", list, tuple),
+        instance("a list of columns", list, tuple, text=list),
         "Number columns that get 4,095 bins, whatever `max_bins` is.",
         "max_bin_by_feature per_float_feature_quantization",
         none=True,
@@ -358,6 +358,10 @@ class Settings:
     )
     missing_target: str | None = parameter(None, one_of("error", "drop"), "Whether to drop rows that have no target.")
     column_types: Any = parameter(None, instance("a dict", Mapping), "'number', 'category' or 'date', by column.")
+
+    @property
+    def samples_rows(self) -> bool:
+        return any(view.get("subsample", self.subsample) < 1 for view in self.views or [{}])
 
     def of_model(self, number: int) -> Settings:
         """Those of one of the models that are averaged, which has a seed and perhaps a view of its own."""

@@ -81,6 +81,8 @@ def _value(name: str, text: str | bool | list[str]) -> Any:
     if not isinstance(text, str):  # an option that can be repeated
         if len(text) == 1 and text[0].lstrip().startswith(("[", "{")):
             return _value(name, text[0])
+        if text == ["none"] and details["none"]:
+            return None
         return [item for own in text for item in own.split(",")]
     if details["none"] and text.lower() == "none":
         return None

@@ -131,7 +131,7 @@ class BinMapper:
         reads, records = _reads([unfitted[at] for at in floats], schema), views.records[floats] if views else None
         features = with_edges(unfitted, self.edges(reads, len(schema.columns) >= quantiles.WIDE_TABLE, records))
         if finest > MAX_BINS:
-            features, views = features + self.finer(features, schema, finest), None
+            features, views = features + self.finer([*filter(may_merge_values, features)], schema, finest), None
         self._partitions.map(lambda page: keep(page, bin_page(page, features, schema, views)))
         return features
 
@@ -143,8 +143,7 @@ class BinMapper:
 
     def finer(self, features: Sequence[Feature], schema: Schema, bins: int) -> list[Feature]:
         """The features that bring each of these fitted ones up to `bins` bins."""
-        coarse = [feature for feature in features if may_merge_values(feature)]
-        floats = [feature for feature in coarse if feature.float_edges is not None]
+        floats = [feature for feature in features if feature.float_edges is not None]
         views = self._views(floats, schema)
         found = iter(self._summaries(_reads(floats, schema), views.records if views else None, False, False, bins))
 
@@ -154,7 +153,7 @@ class BinMapper:
             tally = partial(self._tally, partial(_column, schema.names[feature.inputs[0]]))
             return large_integer_edges(tally, self._rows, bins)
 
-        return [finer for feature in coarse for finer in finer_features(feature, edges(feature))]
+        return [finer for feature in features for finer in finer_features(feature, edges(feature))]
 
     def unfitted_features(self, table: Table) -> list[Feature]:
         if numbers := plain_numbers(table):

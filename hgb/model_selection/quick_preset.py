@@ -19,7 +19,6 @@ from hgb.training.validation.validation_split import positions, strata_of, train
 SMALL_ROWS = 4000  # one inner hold-out of a smaller table is too noisy to stop on
 TRIAL_ROWS = 120_000
 _LOWEST_RATE = 0.06
-_SMALL_TABLE, _SMALL_TABLE_VIEWS = 30_000, 3
 
 
 class _Haltable(StoppingState):
@@ -66,8 +65,10 @@ def _try_briefly(
         state = _Haltable(Settings(**completed), began=began)
         state.halted = halted
         search = TrialSearch(FitContext(tried, user_params, state, pool))
-        models = 1 if "n_models" in params else _SMALL_TABLE_VIEWS if rows < _SMALL_TABLE else 2
-        changes = search.changes(user_params["learning_rate"], tried is not train_set, models)
+        models = 1 if "n_models" in params else 2
+        changes = search.changes(
+            user_params["learning_rate"], tried is not train_set, models, own_rates="learning_rate" not in params
+        )
     if state.stopped == "interrupt":
         raise KeyboardInterrupt
     return changes

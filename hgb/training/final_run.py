@@ -98,11 +98,11 @@ class FinalRun:
 
     def _repeating_params(self, rounds: int) -> dict[str, Any]:
         """Parameters that train the same model again, without whatever the preset used to choose its rounds."""
-        params = self._params | {"preset": "plain"}
+        params: dict[str, Any] = self._params | {"preset": "plain"}
         holds_out = params.get("early_stopping_rounds") and not self._context.train_set.evals
         if not (holds_out or self._context.user_params.get("early_stopping_rounds")):
             params = {name: value for name, value in params.items() if name not in resuming.STOPPING}
             params["n_estimators"] = max(rounds, 1)
-        if params.get("subsample") == 1:
+        if not Settings(**params).samples_rows:
             params.pop("sampling", None)
         return params

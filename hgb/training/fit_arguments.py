@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from numbers import Integral
 from typing import Any
 
 from hgb.dataset.dataset import DATA_PARAMETERS, Dataset
@@ -10,6 +11,7 @@ from hgb.errors import InputError
 from hgb.io.read_table import warn_of
 from hgb.io.targets import Targets
 from hgb.table.table import Schema
+from hgb.training.auto.presets import CONSTRAINTS, DERIVED
 
 _EVAL_KEYS = ("data", "y", "sample_weight", "group", "offset")
 
@@ -18,7 +20,8 @@ def as_dataset(data: Any, params: dict[str, Any], schema: Schema | None, **roles
     """`schema` is that of a model that the fit continues."""
     if not isinstance(data, Dataset):
         own = {name: params[name] for name in DATA_PARAMETERS if name in params}
-        by_position = any(params.get(name) is not None for name in ("monotone_constraints", "interaction_constraints"))
+        derived = [view.get(name) for view in (params, *(params.get("views") or ())) for name in DERIVED]
+        by_position = any(params.get(name) is not None for name in CONSTRAINTS) or _has_positions(derived)
         return Dataset(data, **roles, **own, _schema=schema, _keep_places=by_position)
     for name, value in roles.items():
         if value is not None:
@@ -26,6 +29,12 @@ def as_dataset(data: Any, params: dict[str, Any], schema: Schema | None, **roles
     if params.get("max_bins", data.max_bins) != data.max_bins:
         raise InputError(f"The Dataset was binned with max_bins={data.max_bins}. Pass max_bins to Dataset.")
     return data
+
+
+def _has_positions(columns: Any) -> bool:
+    if isinstance(columns, list | tuple | dict):
+        return any(map(_has_positions, columns))
+    return isinstance(columns, Integral)
 
 
 @contextmanager

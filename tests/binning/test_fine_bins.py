@@ -39,8 +39,8 @@ def test_a_column_has_as_many_bins_as_asked_for_and_they_fit_bytes(bins, tmp_pat
 
 
 def test_fine_columns_leaves_the_others_as_they_were():
-    X = np.column_stack([CODES, RNG.permutation(CODES)])
-    booster = plain("squared_error", fine_columns=["x0"], **EXACT)
+    X = np.column_stack([CODES, np.zeros(3000)])
+    booster = plain("squared_error", fine_columns=["x0"], max_bins=32, **EXACT)
     assert booster.fit(X, SPIKE).predict(X).max() > 0.99
     assert booster.fit(X[:, ::-1], SPIKE).predict(X[:, ::-1]).max() < 0.5
 

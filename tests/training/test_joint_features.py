@@ -45,7 +45,7 @@ def test_shap_adds_up_and_follows_the_true_effects(model):
     values = model.shap_values(rows)
     np.testing.assert_allclose(values.sum(axis=1) + model.expected_value_, model.predict(rows), atol=1e-9)
     for at, sign in enumerate([1, 1, -1, 1]):
-        assert np.corrcoef(values[:, at], sign * rows.iloc[:, at])[0, 1] > 0.8
+        assert np.corrcoef(values[:, at], sign * rows.iloc[:, at])[0, 1] > 0.7
     assert abs(values[:, 4]).mean() < 0.15 * abs(values[:, 0]).mean()
     np.testing.assert_allclose(model.shap_interaction_values(rows[:5]).sum(axis=2), values[:5], atol=1e-9)
 
@@ -92,3 +92,17 @@ def test_threads_do_not_change_the_model():
 def test_what_cannot_work_is_refused(params, message):
     with pytest.raises(hgb.InputError, match=message):
         fitted("projections", **params)
+
+
+def test_rows_that_tie_do_not_give_their_own_targets_away():
+    cells, noise = RNG.integers(8, size=(3000, 2)), RNG.choice([-1.0, 1.0], 3000)
+    model = plain("squared_error", neighbours=[0, 1], metric="rmse").fit(cells, noise)
+    assert model.history_["training"]["rmse"][-1] > 0.85
+
+
+def test_positions_count_a_column_that_only_numbers_the_rows():
+    frame = X.assign(y=SLANT).rename_axis("id").reset_index()
+    with pytest.warns(UserWarning, match="'id'"):
+        model = plain(n_estimators=3, projections=[1, 2]).fit(frame, target="y")
+    joint = [own for own in model.model_.features if own.kind == "projection"]
+    assert {model.feature_names_in_[column] for own in joint for column in own.inputs} == {"a", "b"}

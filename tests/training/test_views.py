@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import hgb
 from hgb.training.auto import planning
@@ -95,3 +96,14 @@ def test_fast_trains_a_large_table_in_one_run_that_stops_itself(monkeypatch):
 def test_what_cannot_work_is_refused(params, message):
     with pytest.raises(hgb.InputError, match=message):
         plain(**params).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("params", "prepare"),
+    [({}, sparse.csr_array), ({"monotone_constraints": {"x0": 1}}, np.asarray), ({"learning_rate": 0.05}, np.asarray)],
+)
+def test_inherited_views_give_way_to_a_later_fit(models, params, prepare):
+    rows = prepare(X[:500] * (X[:500] > 1))
+    more = hgb.Booster(n_estimators=2, **params).fit(rows, Y[:500], init_model=models["balanced"])
+    assert more.best_iteration_ == models["balanced"].best_iteration_ + 2
+    assert any("rate_factor" in view for view in more.params_["views"]) == ("learning_rate" not in params)

@@ -37,7 +37,7 @@ class Effort:
 EFFORTS = {
     "fast": Effort(1000, 3, 0.25, 8, race_cells=0, most_models=1, final_work=0, tree_budget=(1, 1)),
     "balanced": Effort(2500, 5, 0.15, 15, race_cells=3e7, most_models=4, final_work=1e9, tree_budget=(1, 2)),
-    "best": Effort(12_000, 5, 0.1, 20, race_cells=3e8, most_models=10, final_work=1e10, tree_budget=(3, 7)),
+    "best": Effort(5000, 5, 0.12, 15, race_cells=3e8, most_models=10, final_work=5e9, tree_budget=(2, 6)),
 }
 
 

@@ -15,6 +15,7 @@ from hgb.training.ensembles.seed_averaging import members_of
 from hgb.training.training_set import TrainingSet
 
 DERIVED = "category_pairs", "number_pairs", "fine_columns", "projections", "neighbours", "kernel_scores"
+CONSTRAINTS = "monotone_constraints", "interaction_constraints"
 
 _NOT_INHERITED = (
     "preset",
@@ -59,7 +60,7 @@ def complete(train_set: TrainingSet, user_params: dict[str, Any]) -> dict[str, A
         chosen |= _balanced(train_set, user_params)
     if train_set.init_model:
         inherited = metadata.chosen_parameters(train_set.init_model) if user_params["preset"] != "plain" else {}
-        chosen |= {name: value for name, value in inherited.items() if name not in _NOT_INHERITED}
+        chosen |= _still_valid(train_set, inherited, user_params)
         if members_of(train_set.init_model, count := inherited.get("n_models", 1)):
             chosen["n_models"] = count
         chosen["vector_leaves"] = train_set.init_model.trees.leaves.shape[1] > 1
@@ -69,13 +70,25 @@ def complete(train_set: TrainingSet, user_params: dict[str, Any]) -> dict[str, A
         chosen["max_leaves"] = None
     if "subsample" in user_params:
         chosen.pop("sampling", None)
-    if views := chosen.pop("views", None):
-        chosen["views"] = [{name: own for name, own in view.items() if name not in user_params} for view in views]
     if views := (params := chosen | user_params).get("views"):
         params.setdefault("n_models", len(views))
         if "views" not in user_params:
             params["views"] = views[: params["n_models"]]
     return params
+
+
+def _still_valid(train_set: TrainingSet, inherited: dict[str, Any], user_params: dict[str, Any]) -> dict[str, Any]:
+    """An earlier model's parameters, without those that this fit chooses anew or that the user's rule out."""
+    dropped = {*_NOT_INHERITED, *user_params}
+    if any(name in user_params and repr(user_params[name]) != repr(inherited.get(name)) for name in CONSTRAINTS):
+        dropped |= {*DERIVED}
+    in_views = dropped | ({"rate_factor"} if "learning_rate" in user_params else set())
+    if is_sparse(train_set.train.table.matrix):
+        in_views.add("max_bins")
+    kept = {name: value for name, value in inherited.items() if name not in dropped}
+    if kept.get("views"):
+        kept["views"] = [{name: own for name, own in view.items() if name not in in_views} for view in kept["views"]]
+    return kept
 
 
 def _balanced(train_set: TrainingSet, user_params: dict[str, Any]) -> dict[str, Any]:
@@ -181,7 +194,11 @@ def is_random(settings: Settings) -> bool:
     """Whether the seed can change the model."""
     samples = min(settings.subsample, settings.colsample_bytree, settings.colsample_bynode) < 1
     return bool(
-        samples or settings.dropout_rate or settings.target_statistics or settings.projections or settings.views
+        samples
+        or settings.dropout_rate
+        or settings.target_statistics
+        or settings.projections
+        or any(settings.views or ())
     )
 
 
@@ -191,7 +208,7 @@ def check(train_set: TrainingSet, user_params: dict[str, Any], settings: Setting
     monotone = settings.monotone_constraints is not None
     faults = {
         "sampling cannot take effect while subsample is 1. Lower subsample.": "sampling" in user_params
-        and settings.subsample == 1,
+        and not settings.samples_rows,
         "validation_fraction cannot take effect: no rows are held out. Set early_stopping_rounds, with no eval_set.": (
             "validation_fraction" in user_params and not holds_out
         ),
@@ -208,9 +225,9 @@ def check(train_set: TrainingSet, user_params: dict[str, Any], settings: Setting
         ),
         "n_models is less than the number of views, so some could not take effect.": len(settings.views or ())
         > settings.n_models,
-        "A view can only lower max_bins, and only of a dense table.": any(
-            view.get("max_bins", 0) > min(settings.max_bins, MAX_BINS)
-            or ("max_bins" in view and is_sparse(train_set.train.table.matrix))
+        "A view can only lower max_bins, and only that of a dense table with up to 255.": any(
+            "max_bins" in view
+            and (not view["max_bins"] <= settings.max_bins <= MAX_BINS or is_sparse(train_set.train.table.matrix))
             for view in user_params.get("views") or ()
         ),
         "base_score cannot take effect with init_model, which has its own.": init_model and "base_score" in user_params,

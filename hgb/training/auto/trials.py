@@ -17,7 +17,6 @@ from hgb.training.auto.final_models import plan_models, shared_parameters
 from hgb.training.auto.view_selection import Candidate, Candidates, views_of
 from hgb.training.ensembles.seed_averaging import SeedAverage
 from hgb.training.feature_engineering import column_search, pair_search
-from hgb.training.feature_engineering.joint_fitting import FITTERS
 from hgb.training.feature_engineering.pipeline import FeaturePipeline
 from hgb.training.fit_context import FitContext
 from hgb.training.loop import OutOfTime, TrainResult, has_separate_outputs, run_rounds
@@ -31,6 +30,8 @@ GUARD_WORK = 5e7  # cells that the plain trial visits before it may be given up
 GUARD_ROUNDS = 250  # in which it must be able to catch up; more than the plain 100, as it has fewer rows
 MARGIN = 0.005  # by which a change must win if it gains less from the final run's lower rate and averaging
 COARSE_ROWS, COARSE_BINS = 20_000, 63  # searching bins takes a smaller table's time, and it has no use for many
+STORING_MEMORY = 500e6  # a lower `memory_limit` leaves no room to fit the features that store rows
+FOLD_VIEW_GAIN = 0.01  # the folds of `cv` are averaged anyway, which gives any smaller gain
 JOINT_ROWS = 200  # fewer cannot fit a feature of many columns
 PROJECTED = {"colsample_bynode": 0.35, "number_pairs": None, "fine_columns": None}  # what goes with projections
 
@@ -152,10 +153,12 @@ class TrialSearch:
             return {}
         return {"max_bins": COARSE_BINS} if any(len(feature.edges) >= COARSE_BINS for feature in numbers) else {}
 
-    def changes(self, learning_rate: float, is_sample: bool, models: int = 1) -> dict[str, Any]:
+    def changes(
+        self, learning_rate: float, is_sample: bool, models: int = 1, own_rates: bool = False
+    ) -> dict[str, Any]:
         """The trials' choices, for a run that stops itself. Of a sample, those that do not depend on its size.
 
-        Up to `models` are averaged, if they gain from having different views.
+        `models` are averaged if they gain much from having different views, and perhaps their `own_rates`.
         """
         params = presets.complete(self._train_set, self._user_params) | {"learning_rate": learning_rate}
         self._compare(params | ({} if is_sample else self._coarse_bins()), all_rows=not is_sample)
@@ -163,8 +166,8 @@ class TrialSearch:
             return {}
         best = self.best.candidate
         chosen = shared_parameters(best, self._user_params) | self._output_rates()
-        if (selection := self._candidates.select(best, models)).pays:
-            chosen |= views_of(selection.chosen, chosen, best.steps) | {"n_models": models}
+        if (selection := self._candidates.select(best, models)).gain > FOLD_VIEW_GAIN:
+            chosen |= views_of(selection.chosen, chosen, best.steps if own_rates else None) | {"n_models": models}
         changes = {name: value for name, value in chosen.items() if value != params.get(name)}
         return {name: value for name, value in changes.items() if name != "max_leaves" or not is_sample}
 
@@ -203,7 +206,10 @@ class TrialSearch:
         """Each is tried without the others, as models that see different features average best."""
         assert self.best
         columns = self._joint_columns(first) if self._has_time() else {}
-        names = [*FITTERS] if self._thorough and all_rows else ["projections"]
+        names = ["projections"]
+        if self._thorough and all_rows and (self._state.settings.memory_limit or np.inf) >= STORING_MEMORY:
+            limits_trees = {"max_leaves", "min_samples_leaf"} & {*self._user_params}  # which a kernel start would pass
+            names += ["neighbours"] if limits_trees else ["neighbours", "kernel_scores"]
         apart = dict.fromkeys(names) | {name: self.best.params.get(name, getattr(Settings, name)) for name in PROJECTED}
         for name in names if columns else ():
             if name not in self._user_params:

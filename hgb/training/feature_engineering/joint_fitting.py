@@ -1,4 +1,8 @@
-"""Fits a family of joint features, and bins the training rows by it. No row's value holds its own target."""
+"""Fits a family of joint features, and bins the training rows by it.
+
+Those that store rows are cross-fitted: a training row's value comes from the other folds. Leaving out the row alone
+would leak, as rows that tie would then differ by their own targets. A projection has too few weights to need this.
+"""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -27,7 +31,7 @@ _NEW = -1  # the id of a row that was not learned from
 
 @dataclass(frozen=True)
 class Family:
-    """`values(points, ids)` gives (features, rows). Training rows that share an id do not see each other's targets."""
+    """`values(points, ids)` gives (features, rows). Training rows that share an id share a fold."""
 
     features: list[JointFeature]
     values: Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -82,16 +86,16 @@ def fit_kernel_scores(sample: PointSample, ids: np.ndarray, seed: int, bins: int
 
 
 def _neighbour_means(
-    stored: np.ndarray, targets: np.ndarray, stored_ids: np.ndarray, points: np.ndarray, ids: np.ndarray
+    stored: np.ndarray, targets: np.ndarray, stored_folds: np.ndarray, seed: int, points: np.ndarray, ids: np.ndarray
 ) -> np.ndarray:
-    return row_geometry.neighbour_means(stored, targets, points, (stored_ids, ids))
+    return row_geometry.neighbour_means(stored, targets, points, (stored_folds, _folds(ids, seed)))
 
 
 def fit_neighbours(sample: PointSample, ids: np.ndarray, seed: int, bins: int) -> Family:
     sample = sample.scaled_by_importance()
     targets = sample.targets.astype(np.float32)
     first = _first(NeighbourMean, sample, targets, sample.points)
-    return _family(sample, ids, first, partial(_neighbour_means, sample.points, targets, ids), bins)
+    return _family(sample, ids, first, partial(_neighbour_means, sample.points, targets, _folds(ids, seed), seed), bins)
 
 
 class Fitter(NamedTuple):

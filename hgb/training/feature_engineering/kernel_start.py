@@ -18,7 +18,7 @@ def _can_start(train_set: TrainingSet, channels: int, settings: Settings) -> boo
     """Whether there is a kernel score for each output, and nothing else has a say in the start or limits its trees."""
     is_suited = train_set.loss.name in ("squared_error", "log_loss") and channels == train_set.outputs
     has_start = train_set.train.labels.has_offset or train_set.init_model or settings.base_score is not None
-    return is_suited and not (has_start or settings.max_depth)
+    return is_suited and not (has_start or settings.max_depth or settings.max_delta_step or settings.output_rates)
 
 
 def start_trees(train_set: TrainingSet, family: Family, first_feature: int, settings: Settings) -> list[Tree]:

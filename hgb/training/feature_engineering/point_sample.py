@@ -23,6 +23,7 @@ from hgb.training.feature_engineering.target_encoding import TargetEncoder
 from hgb.training.training_set import TrainingSet
 
 MOST_COORDINATES = 128
+_ROWS_A_COORDINATE = 10  # with fewer, a linear fit learns the rows by heart
 _MOST_LEVELS = 24
 _TAIL = 0.005  # of the rows at each end of a number, which are clipped so that no outlier leads a fit
 _KNOTS = 33
@@ -109,6 +110,7 @@ def _standardiser(table: Table, wanted: list[int], knot_count: int) -> Standardi
     """Of those of the `wanted` columns that vary, as far as there are coordinates for them."""
     cache, columns, levels, knots = ColumnCache(table), [], [], []
     scaling: list[Any] = []
+    most = np.clip(table.rows // _ROWS_A_COORDINATE, 8, MOST_COORDINATES)
     for index in wanted:
         column, own_knots = cache[index], np.zeros((2, knot_count))
         if isinstance(column, Categories):
@@ -120,7 +122,7 @@ def _standardiser(table: Table, wanted: list[int], knot_count: int) -> Standardi
                 own_knots = _normal_scores(values, knot_count)
                 values = np.interp(values, *own_knots)
             own = _number_scaling(values)
-        if own and len(scaling) + len(own) <= MOST_COORDINATES:
+        if own and len(scaling) + len(own) <= most:
             columns.append(index)
             levels.append(names)
             knots.append(own_knots)

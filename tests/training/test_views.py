@@ -76,6 +76,12 @@ def test_training_stops_once_the_gain_is_less_than_min_improvement():
     assert 10 < len(curve) < 300 and 0.95 * curve[-5] < curve[-1] < curve[-2]
 
 
+def test_fast_grows_one_model_where_categories_matter_most():
+    frame = {"town": np.array(list("pqrs"))[np.digitize(X[:, 0], [-1, 0, 1])], "size": X[:, 1]}
+    model = hgb.Booster(preset="fast").fit(frame, 3 * np.sin(3 * np.floor(X[:, 0])) + Y)
+    assert model.params_["n_models"] == 1 and "views" not in model.params_
+
+
 def test_fast_trains_a_large_table_in_one_run_that_stops_itself(monkeypatch):
     monkeypatch.setattr(planning, "FAST_ROWS", 2000)
     model = hgb.Booster(preset="fast").fit(X, Y)

@@ -45,7 +45,7 @@ def plan_models(
     else:
         # The trees in all, counted in models at this rate. More models than that get fewer rounds each.
         budget = float(np.clip(effort.final_work / (max(best.steps * growth / rate, 1) * cells), *effort.tree_budget))
-        most = budget * (np.clip(HIGHEST_RATE / rate, 1, effort.most_models / 2) if is_rate_free else 1)
+        most = budget * (max(min(HIGHEST_RATE / rate, effort.most_models / 2), 1) if is_rate_free else 1)
         selection = candidates.select(best, int(min(most, effort.most_models)))
         chosen = selection.chosen if selection.pays else selection.chosen[: int(budget)]
         rate *= max(len(chosen) / budget, 1)

@@ -68,6 +68,10 @@ class Feature:
     def read(self, columns: ColumnCache) -> Numbers:
         raise NotImplementedError
 
+    def in_matrix(self, columns: ColumnCache) -> tuple[Any, int] | None:
+        """A matrix and its column, if one holds `read`'s values. A matrix's columns are quicker to read together."""
+        return None
+
     def detail(self, schema: Schema) -> str | None:
         """How the feature is made from its first input, if it is not that column itself."""
         return None
@@ -105,6 +109,9 @@ class Number(Feature):
 
     def read(self, columns: ColumnCache) -> Numbers:
         return columns[self.column]
+
+    def in_matrix(self, columns: ColumnCache) -> tuple[Any, int] | None:
+        return None if columns.table.matrix is None else (columns.table.matrix, self.column)
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,12 +250,14 @@ class Rank(Feature):
 
 def feature_views(features: Sequence[Feature], table: Table) -> ColumnViews:
     views, columns = ColumnViews(len(features)), ColumnCache(table)
-    in_matrix = {}
+    in_matrices: dict[int, tuple[Any, list[int], list[int]]] = {}
     for position, feature in enumerate(features):
-        if table.matrix is not None and type(feature) is Number:
-            in_matrix[position] = feature.column
-        else:
+        if (place := feature.in_matrix(columns)) is None:
             views.set_column(position, feature.read(columns))
-    if in_matrix:
-        views.set_matrix(list(in_matrix), table.matrix, np.array(list(in_matrix.values())))
+            continue
+        _, positions, indices = in_matrices.setdefault(id(place[0]), (place[0], [], []))
+        positions.append(position)
+        indices.append(place[1])
+    for matrix, positions, indices in in_matrices.values():
+        views.set_matrix(positions, matrix, np.array(indices))
     return views

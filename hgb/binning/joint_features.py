@@ -13,7 +13,7 @@ import numpy as np
 
 from hgb.binning import row_geometry
 from hgb.binning.features import ColumnCache, Feature, is_sorted, ranks_of
-from hgb.table.table import Numbers, Schema, are_levels, is_missing
+from hgb.table.table import Numbers, Schema, are_levels
 
 _CHUNK_VALUES = 1 << 17  # that are standardised at a time, and stay in the cache
 
@@ -39,26 +39,32 @@ class Standardiser:
 
     def _raw_chunks(self, columns: ColumnCache) -> Iterator[np.ndarray]:
         """(coordinates, rows) before scaling, for consecutive runs of rows."""
+        table, size = columns.table, self.spans[-1].stop
+        step = max(_CHUNK_VALUES // size, 1024)
+        runs = [slice(first, min(first + step, table.rows)) for first in range(0, max(table.rows, 1), step)]
+        if isinstance(table.matrix, np.ndarray):
+            for rows in runs:
+                yield table.matrix[rows].T[self.columns].astype(np.float64, order="C", copy=False)
+            return
         read = [
             ranks_of(columns[index], ranks) if ranks else columns[index]
             for index, ranks in zip(self.columns, self._ranks, strict=True)
         ]
-        rows, size = len(read[0].values), self.spans[-1].stop
-        step = max(_CHUNK_VALUES // size, 1024)
-        for first in range(0, max(rows, 1), step):
-            own, raw = slice(first, first + step), np.empty((size, min(step, rows - first)))
-            for column, span, levels, knots in zip(read, self.spans, self.levels, self.knots, strict=True):
-                raw[span] = column.values[own] == np.arange(len(levels))[:, None] if levels else column.values[own]
-                if knots.size and not levels:
-                    raw[span] = np.interp(raw[span], *knots)
+        for rows in runs:
+            raw = np.empty((size, rows.stop - rows.start))
+            for column, span, levels in zip(read, self.spans, self.levels, strict=True):
+                raw[span] = column.values[rows] == np.arange(len(levels))[:, None] if levels else column.values[rows]
                 if column.missing is not None:
-                    raw[span.start, is_missing(column)[own]] = np.nan
+                    raw[span.start, column.missing[rows]] = np.nan
             yield raw
 
     def chunks(self, columns: ColumnCache) -> Iterator[np.ndarray]:
         """The coordinates, in float32. A missing value lies at the centre."""
         low, high, centre, scale = self.scaling[:, :, None]
         for raw in self._raw_chunks(columns):
+            for span, levels, knots in zip(self.spans, self.levels, self.knots, strict=True) if self.knots.size else ():
+                if not levels:
+                    raw[span] = np.interp(raw[span], *knots)
             np.minimum(np.maximum(raw, low, out=raw), high, out=raw)
             raw -= centre
             points = np.multiply(raw, scale, out=np.empty(raw.shape, np.float32), casting="same_kind")
@@ -123,9 +129,12 @@ class JointFeature(Standardiser, Feature):
     def _key(self, purpose: str) -> tuple[object, ...]:
         return purpose, self.kind, id(self.weights), id(self.scaling)
 
+    def in_matrix(self, columns: ColumnCache) -> tuple[np.ndarray, int]:
+        family = columns.shared(self._key("values"), lambda: np.hstack([*map(self.evaluate, self.chunks(columns))]).T)
+        return family, self.index
+
     def read(self, columns: ColumnCache) -> Numbers:
-        family = columns.shared(self._key("values"), lambda: np.hstack(list(map(self.evaluate, self.chunks(columns)))))
-        return Numbers(family[self.index])
+        return Numbers(self.in_matrix(columns)[0][:, self.index])
 
     def contributions(self, columns: ColumnCache) -> np.ndarray:
         """(inputs, rows): how far the value moves when a column is put at its centre."""

@@ -164,7 +164,7 @@ class JointFeature(Standardiser, Feature):
 
 
 @dataclass(frozen=True, eq=False)
-class Projection(JointFeature):
+class LinearProjection(JointFeature):
     """A weighted sum of coordinates, so that one split can cut at a slant. `weights` is (features, coordinates)."""
 
     kind = "projection"

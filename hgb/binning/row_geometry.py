@@ -24,14 +24,14 @@ def _padded(points: np.ndarray, filler: float = 0.0) -> np.ndarray:
     return padded
 
 
-class _Sums(Struct):
+class _WeightedSums(Struct):
     weights: Float32Array2D
     points: Float32Array2D
     out: Float32Array2D
 
 
 @kernel
-def _add_weighted(job: _Sums) -> None:
+def _add_weighted(job: _WeightedSums) -> None:
     for first in range(0, job.points.shape[1], _LANES):
         for feature in range(len(job.weights)):
             total = splat(0.0, np.float32, _LANES)
@@ -42,13 +42,13 @@ def _add_weighted(job: _Sums) -> None:
 
 def weighted_sums(weights: np.ndarray, points: np.ndarray) -> np.ndarray:
     """`weights @ points`."""
-    job = _Sums(weights=np.ascontiguousarray(weights, np.float32), points=_padded(points))
+    job = _WeightedSums(weights=np.ascontiguousarray(weights, np.float32), points=_padded(points))
     job.out = np.empty((len(weights), job.points.shape[1]), np.float32)
     _add_weighted(job)
     return job.out[:, : points.shape[1]]
 
 
-class _Comparison(Struct):
+class _PointPairs(Struct):
     lanes: Float32Array2D  # points, padded
     singles: Float32Array2D  # (rows, coordinates) of the points that they are compared with
     out: Float32Array2D  # by single
@@ -67,7 +67,7 @@ def _squared_distances(points: Float32Array2D, first: int, single: Float32Array)
 
 
 @kernel
-def _find_similarities(job: _Comparison) -> None:
+def _find_similarities(job: _PointPairs) -> None:
     for first in range(0, job.lanes.shape[1], _LANES):
         for single in range(len(job.singles)):
             distance = convert(sqrt(_squared_distances(job.lanes, first, job.singles[single])), np.float64)
@@ -76,7 +76,7 @@ def _find_similarities(job: _Comparison) -> None:
 
 def similarities(stored: np.ndarray, points: np.ndarray) -> np.ndarray:
     """(stored rows, rows), by the Matérn 3/2 kernel."""
-    job = _Comparison(lanes=_padded(points), singles=np.ascontiguousarray(stored.T))
+    job = _PointPairs(lanes=_padded(points), singles=np.ascontiguousarray(stored.T))
     job.out = np.empty((stored.shape[1], job.lanes.shape[1]), np.float32)
     _find_similarities(job)
     return job.out[:, : points.shape[1]]
@@ -101,7 +101,7 @@ def _insert(distances: Float32Array, nearest: Int64Array, distance: float, row: 
 
 
 @kernel
-def _find_nearest(job: _Comparison) -> None:
+def _find_nearest(job: _PointPairs) -> None:
     for block in range(0, job.lanes.shape[1], _STORED_BLOCK):
         for single in range(len(job.singles)):
             distances, last = job.out[single], job.out.shape[1] - 1
@@ -123,7 +123,7 @@ def neighbour_means(
 
     `ids` are those of the stored rows and of the points. Rows with the same id are not neighbours.
     """
-    job, means = _Comparison(lanes=_padded(stored, np.inf)), []
+    job, means = _PointPairs(lanes=_padded(stored, np.inf)), []
     for rows in _in_pieces(points):
         job.singles = np.ascontiguousarray(points[:, rows].T)
         job.out = np.full((len(job.singles), _MOST_NEIGHBOURS), np.inf, np.float32)

@@ -12,7 +12,7 @@ from hgb.binning.features import Feature
 from hgb.errors import InputError
 from hgb.losses.loss import Loss
 from hgb.model.predictor import Predictor
-from hgb.model.trees import Trees
+from hgb.model.trees import Tree, Trees
 from hgb.params import whole
 from hgb.table.table import Schema, Table
 
@@ -129,9 +129,17 @@ def merge(parts: Sequence[tuple[Sequence[Feature], Trees]]) -> tuple[list[Featur
         every.append(Trees(trees.headers, splits, trees.sets, trees.nodes, trees.leaves))
     merged = every[0]
     if len(every) > 1:
-        ordered = sorted((tree for trees in every for tree in trees), key=lambda tree: tree.round)
-        merged = Trees.pack(ordered, merged.leaves.shape[1])
+        width = max(trees.leaves.shape[1] for trees in every)
+        ordered = sorted((_widened(tree, width) for trees in every for tree in trees), key=lambda tree: tree.round)
+        merged = Trees.pack(ordered, width)
     return [feature for _, feature in features.values()], merged
+
+
+def _widened(tree: Tree, width: int) -> Tree:
+    """A tree of one output, as one with vector leaves."""
+    if tree.leaves.shape[1] == width:
+        return tree
+    return tree._replace(leaves=tree.leaves * (np.arange(width) == tree.output), output=0)
 
 
 def identity(feature: Any) -> tuple[object, ...]:

@@ -85,7 +85,7 @@ def test_meanings_follow_the_library(like, theirs, ours):
 
 
 def test_all_that_is_left_out_is_named():
-    params = {"bagging_fraction": 0.5, "extra_trees": True, "max_bin": 1023, "alpha": 1, "metric": "kldiv", "seed": 3}
+    params = {"bagging_fraction": 0.5, "extra_trees": True, "max_bin": 9999, "alpha": 1, "metric": "kldiv", "seed": 3}
     with pytest.warns(UserWarning) as caught:
         assert translated(params, "lightgbm") == {"random_state": 3}
     assert [name for name in params if f"\n  {name}" not in str(caught[0].message)] == ["seed"]

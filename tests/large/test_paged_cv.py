@@ -8,6 +8,7 @@ import hgb
 from hgb.cli import main
 from hgb.dataset.storage.paged_table import PagedTable
 from hgb.model_selection import quick_preset
+from hgb.training.feature_engineering.joint_fitting import FITTERS
 from tests.large.cases import FITS, NOT_FEATURES, PLAIN
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -60,6 +61,7 @@ def test_pages_give_the_run_that_memory_gives(name, small, csv):
 def test_the_quick_plan_tries_a_sample(small, csv, as_if_large, monkeypatch):
     monkeypatch.setattr(quick_preset, "SMALL_ROWS", 500)
     monkeypatch.setattr(quick_preset, "TRIAL_ROWS", 1000)
+    monkeypatch.setitem(FITTERS, "projections", FITTERS["projections"]._replace(sampled_rows=1000))
     arguments = {"learning_rate": 0.9, "test": csv}, {"target": "amount"}
     assert_same_run(run(csv, *arguments, memory_limit=SMALL), run(small, *arguments))
 

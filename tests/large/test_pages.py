@@ -64,7 +64,7 @@ def test_huber_differs_from_memory_only_by_rounding_and_not_by_page_size(frame, 
     ],
 )
 def test_the_default_preset_with_quantiles_and_groups(params, roles, frame, as_if_large, paged_trees):
-    params = params | {"validation_fraction": 0.2, "learning_rate": 0.9, "max_leaves": 40}
+    params = params | {"validation_fraction": 0.2, "learning_rate": 0.9, "max_leaves": 6}
     frame = frame.drop(columns=[f"flag {n}" for n in range(16)])
     assert_same(fitted(frame, params, roles, memory_limit=SMALL), fitted(frame, params, roles), frame)
     assert paged_trees

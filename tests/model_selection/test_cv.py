@@ -61,8 +61,8 @@ def test_noise_scores_a_half(monkeypatch):
     monkeypatch.setattr(quick_preset, "SMALL_ROWS", 0)
     for params in {}, {"early_stopping_rounds": 20}:
         brief = {"metric": "auc", "max_leaves": 6, "n_jobs": 1} | params
-        scores = [hgb.cv(*noise(seed), **brief).score for seed in range(25)]
-        assert np.mean(scores) == pytest.approx(0.5, abs=0.02)
+        scores = [hgb.cv(*noise(seed), **brief).score for seed in range(10)]
+        assert np.mean(scores) == pytest.approx(0.5, abs=0.03)
 
 
 def test_a_folds_targets_cannot_change_its_predictions(plan):

@@ -101,7 +101,7 @@ def test_bad_rules_give_way_to_the_textbook(monkeypatch):
 def test_many_levels_are_learned_without_the_usual_trials(name, way):
     split = make(name, 9000)[0]
     if way == "cv":
-        predicted = hgb.cv(split.X, split.y, test=split.X_test, folds=3).test_predictions
+        predicted = hgb.cv(split.X, split.y, test=split.X_test, folds=3, n_models=1, learning_rate=0.3).test_predictions
     else:
         booster = hgb.Booster(**{"n_estimators": 100} if way == "fixed rounds" else {"early_stopping_rounds": 10})
         booster.fit(split.X, split.y)

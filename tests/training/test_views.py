@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 
 import hgb
+from hgb.model.model import average
 from hgb.training.auto import planning
 from hgb.training.auto.view_selection import Candidate, Candidates
 from tests.reference import plain
@@ -61,6 +62,16 @@ def test_the_views_keep_to_constraints_and_to_what_the_user_set():
     assert np.ptp(fifth[1] - fifth[0]) < 1e-9
 
 
+def test_models_with_and_without_vector_leaves_can_be_averaged():
+    """As the folds of `cv` may be, if the guard wins in some."""
+    fitted = [
+        plain("log_loss", n_estimators=3, vector_leaves=own).fit(X, np.digitize(Y, [0, 1])) for own in (False, True)
+    ]
+    averaged = hgb.Booster.from_model(average([one.model_ for one in fitted]))
+    expected = np.mean([one.decision_function(X) for one in fitted], axis=0)
+    np.testing.assert_allclose(averaged.decision_function(X), expected, atol=1e-12)
+
+
 def test_selection_prefers_a_worse_model_whose_errors_differ():
     first, other = RNG.normal(size=(2, 1, 5000))
     tried = [
@@ -78,7 +89,7 @@ def test_training_stops_once_the_gain_is_less_than_min_improvement():
 
 def test_fast_grows_one_model_where_categories_matter_most():
     frame = {"town": np.array(list("pqrs"))[np.digitize(X[:, 0], [-1, 0, 1])], "size": X[:, 1]}
-    model = hgb.Booster(preset="fast").fit(frame, 3 * np.sin(3 * np.floor(X[:, 0])) + Y)
+    model = hgb.Booster(preset="fast").fit(frame, (frame["town"] == "q") + np.sign(X[:, 1]) / 9)
     assert model.params_["n_models"] == 1 and "views" not in model.params_
 
 

@@ -19,7 +19,7 @@ from hgb.training.ensembles.seed_averaging import SeedAverage
 from hgb.training.feature_engineering import column_search, pair_search
 from hgb.training.feature_engineering.pipeline import FeaturePipeline
 from hgb.training.fit_context import FitContext
-from hgb.training.loop import OutOfTime, TrainResult, has_separate_outputs, run_rounds
+from hgb.training.loop import HELD_OUT, OutOfTime, TrainResult, has_separate_outputs, run_rounds
 from hgb.training.metric_evaluation import gathered_labels, gathered_scores
 from hgb.training.validation.validation_limits import holds_out_one_class
 from hgb.training.validation.validation_split import train_masks
@@ -32,6 +32,7 @@ MARGIN = 0.005  # by which a change must win if it gains less from the final run
 COARSE_ROWS, COARSE_BINS = 20_000, 63  # searching bins takes a smaller table's time, and it has no use for many
 STORING_MEMORY = 500e6  # a lower `memory_limit` leaves no room to fit the features that store rows
 FOLD_VIEW_GAIN = 0.01  # the folds of `cv` are averaged anyway, which gives any smaller gain
+SOLVED = 0.002  # of the first round's loss
 JOINT_ROWS = 200  # fewer cannot fit a feature of many columns
 PROJECTED = {"colsample_bynode": 0.35, "number_pairs": None, "fine_columns": None}  # what goes with projections
 
@@ -68,13 +69,20 @@ class TrialSearch:
         """Keep the changes if they lower the held-out loss by the fraction `margin`. The user's values stay."""
         assert self.best
         changes = {name: value for name, value in changes.items() if name not in self._user_params}
-        if not changes or not self._has_time():
+        if not changes or not self._has_time() or self._is_solved():
             return False
         trial = self._enter(self._run(self.best.params | changes))
         better = trial.result.best < _less(self.best.result.best, margin)
         if better:
             self.best = trial
         return better
+
+    def _is_solved(self) -> bool:
+        """Whether next to no loss is left. Trials on such a table run longest, and have nothing to gain."""
+        assert self.best
+        result = self.best.result
+        curve = next(iter(result.history[HELD_OUT].values()))
+        return bool(curve) and not (self._thorough or result.output_rounds) and 0 <= result.best < SOLVED * curve[0]
 
     def _has_time(self) -> bool:
         return not self._state.stopped and not self._state.cuts_short(0.25)
@@ -247,7 +255,7 @@ class TrialSearch:
         assert self.best
         train_set = self._train_set
         plain = presets.plain_settings(train_set, self._user_params)
-        if not plain or not self._has_time():
+        if not plain or not self._has_time() or self._is_solved():
             return
         averaged = self._candidates.select(self.best.candidate, self._effort.most_models).gain
         needed = _less(self.best.result.best, MARGIN + max(averaged, 0))

@@ -14,7 +14,7 @@ import numpy as np
 from hgb.binning import quantiles, row_geometry
 from hgb.binning.binarize import MAX_BINS
 from hgb.binning.features import ColumnCache
-from hgb.binning.joint_features import JointFeature, KernelScore, NeighbourMean, Projection, Standardiser
+from hgb.binning.joint_features import JointFeature, KernelScore, LinearProjection, NeighbourMean, Standardiser
 from hgb.builders.row_state.train_masks import TrainMask, page_mask
 from hgb.dataset.storage.paged_partitions import Page
 from hgb.jit.rng import uniforms_at
@@ -60,7 +60,7 @@ def fit_projections(sample: PointSample, ids: np.ndarray, seed: int, bins: int) 
         weights = projections.directions(sample, seed)
     if not len(weights):
         return None
-    return _family(sample, ids, _first(Projection, sample, weights), partial(_project, weights), bins)
+    return _family(sample, ids, _first(LinearProjection, sample, weights), partial(_project, weights), bins)
 
 
 def _folds(ids: np.ndarray, seed: int) -> np.ndarray:

@@ -116,18 +116,19 @@ def sparse():
 
 
 def default():
-    """The default preset beside LightGBM with settings that an expert would choose for a large table."""
+    """The fast and the default preset beside LightGBM with settings that an expert would choose for a large table."""
     split, models = synthetic(3_000_000, 28), {}
     expert = {"learning_rate": 0.15, "lambda_l2": 10, "use_quantized_grad": True}
 
-    def ours():
-        models["hgb"] = hgb.Booster(n_jobs=2).fit(split.X, split.y).predict_proba
+    def ours(preset):
+        models[preset] = hgb.Booster(preset=preset, n_jobs=2).fit(split.X, split.y).predict_proba
 
     def theirs():
         models["lightgbm"] = fit_lightgbm(split, Work(255, rounds=200, sample=0.3), **expert)
 
     hgb.Booster().fit(split.X[:20_000], split.y[:20_000])  # load the kernels
-    for library, seconds in medians({"hgb": ours, "lightgbm": theirs}, 1).items():
+    fits = {preset: partial(ours, preset) for preset in ("fast", "balanced")}
+    for library, seconds in medians(fits | {"lightgbm": theirs}, 1).items():
         print(f"3M × 28, {library}: {seconds:.1f} s, loss {split.loss(models[library](split.X_test)):.4f}")
 
 

@@ -38,6 +38,8 @@ def prepare(entry):
         frame = frame.query(entry["where"])
     if "sample" in entry:
         frame = frame.sample(entry["sample"], random_state=0)
+    if "keep" in entry:
+        frame = frame[[*entry["keep"], entry["target"]]]
     frame = frame.drop(columns=entry.get("drop", []))
     if entry.get("distinct"):
         frame = frame.drop_duplicates()

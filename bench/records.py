@@ -22,7 +22,7 @@ def save(library, case, result):
     for (table, seed), found in sorted((load(library) | {case: result}).items()):
         tables.setdefault(table, {})[seed] = found
     lines = ",\n".join(f"{json.dumps(table)}: {json.dumps(seeds)}" for table, seeds in tables.items())
-    FOLDER.mkdir(exist_ok=True)
     draft = FOLDER / f"{library}.{os.getpid()}.tmp"  # so that a reader never meets half a file
+    draft.parent.mkdir(parents=True, exist_ok=True)
     draft.write_text(f"{{\n{lines}\n}}\n")
     draft.replace(FOLDER / f"{library}.json")

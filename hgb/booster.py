@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import time
+import time as clock
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -20,6 +20,7 @@ from hgb.explain.tree_frame import trees_to_frame
 from hgb.io.formats.arrays import is_dask
 from hgb.io.read_options import ReadOptions, read_options
 from hgb.model import serialization
+from hgb.model.later_dates import notice_later_dates
 from hgb.model.model import Model, flat
 from hgb.model.prediction_input import blocks_for_model, cluster_scores, read_for_model, table_for_model
 from hgb.params import check_parameters, suggestion
@@ -30,6 +31,7 @@ from hgb.training.fit_arguments import as_dataset, read_eval_sets
 from hgb.training.loop import Progress
 from hgb.training.memory_plan import choose_storage
 from hgb.training.training_set import LabelledRows
+from hgb.training.validation import time_order
 from hgb.utils.atomic_write import replacing
 
 if TYPE_CHECKING:
@@ -114,6 +116,7 @@ class Booster:
         sample_weight: ByRow | None = None,
         group: ByRow | None = None,
         offset: ByRow | None = None,
+        time: ByRow | None = None,
         eval_set: Any = None,
         ignore: ColumnChoice | None = None,
         categorical: ColumnChoice | None = None,
@@ -125,13 +128,14 @@ class Booster:
         Give the values to predict as `y`, or name their column or columns as `target`. `sample_weight` weights the
         rows, `group` marks the rows of one query or entity, and `offset` is a raw score that each row starts from; each
         is an array or a column's name. `ignore` lists columns that are not features, and `categorical` lists columns
-        that are to be read as categories.
+        that are to be read as categories. `time` is an array or a column of dates or numbers that orders the rows, and
+        says that the rows to predict come later.
 
         `eval_set` is data to measure after each round, such as `(X, y)` or a path, or a list of these. Each of
         `callbacks` is called with a `Progress` after each round, and returns True to stop. `init_model` is a Booster,
         or the path of a saved one, whose trees the fit adds to.
         """
-        began, params = time.monotonic(), self._params
+        began, params = clock.monotonic(), self._params
         start_model = None if init_model is None else _as_model(init_model)
         roles = {"y": y, "target": target, "sample_weight": sample_weight, "group": group, "offset": offset}
         dataset = as_dataset(
@@ -144,6 +148,10 @@ class Booster:
                 read_eval_sets(eval_set, dataset, params) as evals,
                 choose_storage(dataset, params, evals, start_model) as (train_set, room),
             ):
+                if time is not None:
+                    time_order.require_aligned(time, data, dataset)
+                    times = time_order.read_times(time, data, dataset, self._options)
+                    train_set = time_order.in_time_order(train_set, dataset, time, times)
                 self._fitted = fit(train_set, params, callbacks, began, room)
         finally:
             if dataset is not data:
@@ -177,7 +185,10 @@ class Booster:
         if is_dask(data) and (offset is None or isinstance(offset, str) or goes_beside(data, offset)):
             return cluster_scores(model, data, offset, self._options, rounds)
         blocks = blocks_for_model(model, data, offset, self._options)
-        parts = [model.scores(table, offsets, rounds, n_jobs) for table, offsets, _ in blocks]
+        parts = []
+        for table, offsets, _ in blocks:
+            notice_later_dates(model, table)
+            parts.append(model.scores(table, offsets, rounds, n_jobs))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _staged(self, finish: Callable[[np.ndarray], np.ndarray], data: Any, offset: Any) -> Iterator[np.ndarray]:

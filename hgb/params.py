@@ -17,6 +17,7 @@ FILE_OPTIONS = ("encoding", "sep", "header", "skip_rows", "quote", "escape", "de
 ROW_OPTIONS = ("bad_rows", "missing_target")  # these leave rows out, which prediction never does
 READ_OPTIONS = (*FILE_OPTIONS, *ROW_OPTIONS, "column_types")
 FINEST_BINS = 4095
+DATE_PARTS = "time", "hour", "weekday", "day of month", "day of year"
 
 
 class Constraint(NamedTuple):
@@ -105,6 +106,15 @@ def _weighted_columns(value: Any) -> Any:
 
 
 WEIGHTED_COLUMNS = Constraint("a list of columns, or a dict from column to an importance above 0", _weighted_columns)
+
+
+def _date_parts(value: Any) -> list[str] | None:
+    return list(value) if isinstance(value, list | tuple) and all(part in DATE_PARTS for part in value) else None
+
+
+def _trend_columns(value: Any) -> list[Any] | None:
+    columns = list(value) if isinstance(value, list | tuple) else [value]
+    return columns if len(columns) in (1, 2) else None
 
 
 def parameter(plain: Any, values: Constraint, meaning: str, peers: str = "", none: bool = False) -> Any:
@@ -235,6 +245,32 @@ class Settings:
         "Extra features: `+`, `-`, `*` or `/` of two number columns.",
         none=True,
     )
+    text_features: bool = parameter(
+        True, SWITCH, "Whether to learn from the words of text columns. The model then holds some of these words."
+    )
+    date_parts: Any = parameter(
+        None,
+        Constraint(f"a list of some of {', '.join(map(repr, DATE_PARTS))}", _date_parts, list),
+        "What trees may split a date by. By default, each part that repeats in the training rows.",
+        none=True,
+    )
+    date_pairs: Any = parameter(
+        None,
+        instance("a list of [column, column]", list, tuple),
+        "Extra features: the days between two date columns.",
+        none=True,
+    )
+    trend: Any = parameter(
+        None,
+        Constraint("a column, or [column, category column]", _trend_columns, list),
+        "A date or number column in which boosting starts from a straight line, or from one for each level.",
+        none=True,
+    )
+    trend_damping: float = parameter(
+        0.0,
+        number("a number from 0 to 1", lambda x: 0 <= x <= 1),
+        "Share of the slope of `trend` that is lost outside the times of the training rows.",
+    )
     projections: Any = parameter(
         None, WEIGHTED_COLUMNS, "Columns whose linear fits and principal components are extra features.", none=True
     )
@@ -357,7 +393,9 @@ class Settings:
         None, one_of("error", "skip"), "Whether to skip rows that have the wrong number of fields.", "on_bad_lines"
     )
     missing_target: str | None = parameter(None, one_of("error", "drop"), "Whether to drop rows that have no target.")
-    column_types: Any = parameter(None, instance("a dict", Mapping), "'number', 'category' or 'date', by column.")
+    column_types: Any = parameter(
+        None, instance("a dict", Mapping), "'number', 'category', 'text' or 'date', by column."
+    )
 
     @property
     def samples_rows(self) -> bool:
@@ -378,6 +416,7 @@ VIEW_PARAMETERS = (
     *("max_leaves", "min_samples_leaf", "reg_lambda", "category_smoothing", "max_bins", "max_cuts"),
     *("subsample", "colsample_bytree", "colsample_bynode", "target_statistics", "keep_levels"),
     *("category_pairs", "number_pairs", "fine_columns", "projections", "neighbours", "kernel_scores"),
+    *("date_parts", "date_pairs"),
 )
 
 
@@ -399,7 +438,7 @@ def _views(value: Any) -> list[dict[str, Any]] | None:
 _ELSEWHERE = {
     "categorical": "cat_features categorical_feature categorical_features enable_categorical",
     **dict.fromkeys(
-        ("target", "sample_weight", "group", "offset", "eval_set", "ignore", "callbacks", "init_model"), ""
+        ("target", "sample_weight", "group", "offset", "time", "eval_set", "ignore", "callbacks", "init_model"), ""
     ),
 }
 

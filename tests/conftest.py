@@ -13,6 +13,7 @@ KERNEL_TESTS = (
     "metrics",
     "test_binning.py",
     "test_row_geometry.py",
+    "test_text_terms.py",
     "test_kernel.py",
     "test_ops.py",
     "test_shap.py",

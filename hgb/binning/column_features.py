@@ -9,6 +9,7 @@ import numpy as np
 from hgb.binning import quantiles
 from hgb.binning.binarize import MAX_BINS
 from hgb.binning.features import CALENDAR_PARTS, Calendar, Feature, LargeInteger, Levels, Number, Rank
+from hgb.binning.text_features import TextLength
 from hgb.io.formats.arrays import is_sparse
 from hgb.jit.thread_pool import ThreadPool
 from hgb.table.table import Categories, Column, ColumnSpec, Numbers, Table
@@ -35,6 +36,8 @@ def unfitted_feature(
     if isinstance(column, Numbers):
         large = _has_large_integers(column.values)
         yield LargeInteger(index, large_integer_edges(tally, rows, max_bins)) if large else Number(index, _UNFITTED)
+    elif spec.kind == "text":
+        yield TextLength(index, _UNFITTED)
     elif spec.order:
         yield Rank(index, list(spec.order), _UNFITTED)
     elif isinstance(column, Categories):

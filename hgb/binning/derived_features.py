@@ -1,4 +1,4 @@
-"""Features made from more than a column's own values: statistics of categories, and arithmetic on two numbers."""
+"""Features made from more than a column's own values: statistics of categories, and arithmetic on two columns."""
 
 import hashlib
 from dataclasses import dataclass
@@ -112,3 +112,23 @@ class Arithmetic(Feature):
     def is_valid(self, schema: Schema) -> bool:
         sound = self.operation in OPERATIONS and isinstance(self.scale, float) and np.isfinite(self.scale)
         return sound and is_sorted(self.edges, "f8") and self._has_valid_inputs(schema)
+
+
+@dataclass(frozen=True, eq=False)
+class DateDifference(Feature):
+    """The days from `other` to `column`."""
+
+    kind, reads = "date_difference", "date"
+    column: int
+    other: int
+    edges: np.ndarray
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return self.column, self.other
+
+    def read(self, columns: ColumnCache) -> Numbers:
+        return Numbers((columns[self.column].values - columns[self.other].values) / np.timedelta64(1, "D"))
+
+    def detail(self, schema: Schema) -> str:
+        return f"days since {schema.names[self.other]}"

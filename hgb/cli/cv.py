@@ -99,9 +99,9 @@ def cv(
 
 
 def _write_oof(run: CVResult, path: str, data: list[str], ids: list[str], verbatim: bool) -> None:
+    from hgb.dataset.side_columns import as_written
     from hgb.io.open_source import open_source
     from hgb.io.write_table import write_blocks
-    from hgb.model_selection.side_columns import as_written
 
     written = as_written(open_source(data, run.model.read_options), ids)
     write_blocks(path, [run.setup.beside(written, run.oof)], verbatim)

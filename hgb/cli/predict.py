@@ -11,6 +11,7 @@ from hgb.cli.options import Data, columns, with_parameters
 from hgb.cli.output_checks import check_output
 from hgb.io.open_source import open_source
 from hgb.io.read_options import read_options
+from hgb.model.later_dates import notice_later_dates
 from hgb.model.model import Model
 from hgb.model.prediction_input import blocks_for_model
 from hgb.params import FILE_OPTIONS
@@ -48,6 +49,7 @@ def predict(
 
     def blocks() -> Iterator[dict[str, Any]]:
         for table, offsets, kept in blocks_for_model(fitted, data, offset, booster.read_options, keep):
+            notice_later_dates(fitted, table)
             scores = fitted.scores(table, offsets, rounds, params.get("n_jobs"))
             values = fitted.probabilities(scores) if proba else fitted.predictions(scores)
             values = values.T if values.ndim == 2 else values[np.newaxis]

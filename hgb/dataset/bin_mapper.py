@@ -237,4 +237,4 @@ def _extremes(page: Page, schema: Schema) -> list[Column | None]:
         column = take(column, ~missing) if missing.any() else column
         return take(column, [column.values.argmin(), column.values.argmax()])
 
-    return [None if spec.kind == "category" else of(index, spec) for index, spec in enumerate(schema.columns)]
+    return [None if spec.has_strings else of(index, spec) for index, spec in enumerate(schema.columns)]

@@ -10,6 +10,7 @@ from hgb.binning.binarize import MAX_BINS
 from hgb.binning.binned_matrix import Bins
 from hgb.binning.column_features import rarer_levels
 from hgb.binning.features import Feature, Levels
+from hgb.binning.text_features import TextLength, commonest_words
 from hgb.dataset import file_format
 from hgb.dataset.bin_mapper import BinMapper
 from hgb.dataset.bin_table import add_bins, bin_table, gather_bins
@@ -27,6 +28,8 @@ from hgb.table.table import Categories, Schema
 from hgb.utils import system_memory
 
 DATA_PARAMETERS = ("max_bins", "n_jobs", "memory_limit", "verbose", *READ_OPTIONS)
+
+_DEEP_TREE_WORDS = 200
 
 
 class Dataset(LabelledTable):
@@ -104,11 +107,13 @@ class Dataset(LabelledTable):
         )
 
     def add_rarer_levels(self) -> None:
-        """For deep trees, which can learn a level of few rows. The pages do not get the new bins."""
+        """For deep trees, which can learn a level of few rows, or a word. The pages do not get the new bins."""
         table, added = self.training_table, []
         for feature in self.features:
             if isinstance(feature, Levels) and isinstance(column := table.column(feature.column), Categories):
                 added += rarer_levels(feature, column)
+            elif isinstance(feature, TextLength) and isinstance(column := table.column(feature.column), Categories):
+                added += commonest_words(feature.column, column, _DEEP_TREE_WORDS)
         if added:
             self.bins = self.bins.stack(
                 list(range(len(self.features))), list(bin_table(added, table, ThreadPool(1)).columns)

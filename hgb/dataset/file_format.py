@@ -7,6 +7,8 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,16 +27,28 @@ from hgb.io.targets import Targets
 from hgb.jit.structs import CACHE_LINE, round_up
 from hgb.params import FINEST_BINS
 from hgb.table.raw_columns import MOMENT
-from hgb.table.table import Categories, Column, ColumnSpec, Dates, Numbers, Schema, Table, Vocabulary, are_levels
+from hgb.table.table import (
+    Categories,
+    Column,
+    ColumnSpec,
+    Dates,
+    Numbers,
+    Schema,
+    Table,
+    Vocabulary,
+    are_levels,
+    in_use,
+)
 from hgb.utils import array_container
 from hgb.utils.array_container import is_names, require
 from hgb.utils.atomic_write import replacing
 
-FORMAT = array_container.Format(b"HGBTABLE", version=2, noun="Dataset")
+FORMAT = array_container.Format(b"HGBTABLE", version=3, noun="Dataset")
 
 _LENGTH = struct.Struct("<Q")
 _CHECKED_BYTES = 1 << 22
 _NAMES = ("names", "offset_name", "weight_name", "group_name")
+_FEATURE_KINDS = {"number", "large_integer", "calendar", "levels", "rank", "text_length"}
 _SPARSE_ARRAYS = ("data", "indices", "indptr")
 _loaded_files: weakref.WeakSet[MappedFile] = weakref.WeakSet()
 
@@ -65,6 +79,11 @@ class _Writer:
             return [self.add(column.values), self.add(column.missing)]
         if isinstance(column, Dates):
             return [self.add(column.values.view(np.int64)), None]
+        if levels is None:  # a page has its own texts
+            column = in_use(column)
+            texts = "".join(column.levels).encode(errors="surrogatepass")
+            lengths = np.fromiter(map(len, column.levels), np.int64, len(column.levels))
+            return [self.add(column.codes), None, self.add(np.frombuffer(texts, np.uint8), False), self.add(lengths)]
         if column.levels == levels:
             return [self.add(column.codes), None]
         places = np.searchsorted(np.array(levels, object), np.array(column.levels, object))  # a worker's own levels
@@ -179,7 +198,7 @@ class _Reader:
         document = self._document
         schema, max_bins, roles = Schema.from_json(document["schema"]), document["max_bins"], document["roles"]
         features = [Feature.from_json(item) for item in document["features"]]
-        kinds = {feature.kind for feature in features} - {"number", "large_integer", "calendar", "levels", "rank"}
+        kinds = {feature.kind for feature in features} - _FEATURE_KINDS
         require(features and not kinds and all(f.is_valid(schema) for f in features), "a feature is invalid")
         require(type(max_bins) is int and 2 <= max_bins <= FINEST_BINS, "max_bins is invalid")
         named = all(isinstance(roles[name], str | None) or is_names(roles[name]) for name in _NAMES)
@@ -243,7 +262,7 @@ class _Reader:
         return int(np.count_nonzero(arrays["weight"])) if "weight" in arrays else page.all_rows
 
     def _column(self, spec: ColumnSpec, entries: Any, levels: Any, span: slice, count: int) -> Callable[[], Column]:
-        require(all(entry is None or entry[2] == [count] for entry in entries), "a column has the wrong length")
+        require(all(entry is None or entry[2] == [count] for entry in entries[:2]), "a column has the wrong length")
         values, missing = self._loader(entries[0], span), entries[1] and self._loader(entries[1], span)
         if spec.kind == "number":
             require(entries[1] is None or entries[1][3] == "|b1", "a mask is malformed")
@@ -251,9 +270,15 @@ class _Reader:
         require(entries[0][3] == ("<i8" if spec.kind == "date" else "<i4"), "a column has the wrong type")
         if spec.kind == "date":
             return lambda: Dates(values().view(MOMENT))
+        texts = partial(_texts, *map(self._loader, entries[2:])) if spec.kind == "text" else None
         codes = values()
-        require(codes.min() >= -1 and codes.max() < len(levels), "a level is out of range")
-        return lambda: Categories(values(), levels)
+        require(codes.min() >= -1 and codes.max() < len(texts() if texts else levels), "a level is out of range")
+        return lambda: in_use(Categories(values(), texts())) if texts else Categories(values(), levels)
+
+
+def _texts(content: Callable[[], np.ndarray], lengths: Callable[[], np.ndarray]) -> list[str]:
+    joined = content().tobytes().decode(errors="surrogatepass")
+    return [joined[first:stop] for first, stop in pairwise([0, *np.cumsum(lengths()).tolist()])]
 
 
 def _layout(saved: dict[str, Any]) -> tuple[Any, ...]:

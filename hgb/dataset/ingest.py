@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,8 @@ from hgb.table.raw_columns import Decimals, Raw, Text, rows_of
 from hgb.table.table import Categories, ColumnSpec, Vocabulary
 from hgb.utils.progress import Bar
 
+_PAGE_TEXT, _FEWEST_TEXT_ROWS = 32 << 20, 1024
+_TEXT_COPIES = 40  # that reading and tokenising a page make, with room to spare
 _NO_ROWS = np.zeros(0, np.int32)
 
 
@@ -131,23 +134,35 @@ def read_files(
     try:
         partitions.call(begin, page_rows)
         inference = plan.inference()
-        specs, _ = inference.read(partial(_keep_blocks, partitions, page_rows, verbose), options, plan.known)
+        specs, _ = inference.read(partial(_keep_blocks, partitions, options, verbose), options, plan.known)
         return finish(partitions, plan.without_empty_spares(specs), specs, inference.rows)
     except BaseException:
         partitions.close()
         raise
 
 
-def _keep_blocks(partitions: PagedPartitions, page_rows: int, verbose: int | None, blocks: Any) -> ColumnParts:
+def _keep_blocks(partitions: PagedPartitions, options: ReadOptions, verbose: int | None, blocks: Any) -> ColumnParts:
     """What it returns has the blocks' types, and no rows."""
     rows = 0
     with closing(blocks), Bar("Reading rows", None, verbose) as bar:
-        for group in _grouped(blocks, page_rows // 4):
+        first = [next(blocks)]
+        [page_rows] = partitions.call(_allow_for_text, first[0], options)
+        for group in _grouped(chain((first.pop() for _ in range(1)), blocks), page_rows // 4):
             partitions.call(add_blocks, group, rows)
             rows += sum(block.rows for block in group)
             group.clear()
             bar.update(rows)
     return partitions.call(_column_types)[0]
+
+
+def _allow_for_text(worker_pages: WorkerPages, first: Block, options: ReadOptions) -> int:
+    """Pages of long texts get fewer rows. Returns how many."""
+    ingest: IngestState = worker_pages.state
+    size = sum(getattr(raw.values, "nbytes", 0) for raw in first.columns.values() if isinstance(raw, Text))
+    if size and not worker_pages.pages:
+        room = min(_PAGE_TEXT, (options.memory_limit or np.inf) / _TEXT_COPIES / options.threads)
+        ingest.page_rows = min(ingest.page_rows, max(int(room / size * first.rows), _FEWEST_TEXT_ROWS))
+    return ingest.page_rows
 
 
 def _column_types(worker_pages: WorkerPages) -> ColumnParts:

@@ -24,6 +24,10 @@ def are_natural(distinct: Table, counts: np.ndarray, rows: int) -> bool:
         return False
     columns = [distinct.column(index) for index in range(len(distinct.schema.columns))]
     codes = [dense_codes(column) for column in columns]
+    if any(
+        spec.kind == "text" and _tell_apart([own]) for spec, own in zip(distinct.schema.columns, codes, strict=True)
+    ):
+        return False  # nobody writes the same sentences twice
     is_named = _tell_apart([own for own, column in zip(codes, columns, strict=True) if isinstance(column, Categories)])
     if is_named and (counts.mean() >= _NAMED_REPEATS or sum(own.any() for own in codes) <= _NARROW_COLUMNS):
         return True

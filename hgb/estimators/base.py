@@ -17,6 +17,7 @@ from hgb.booster import Booster
 from hgb.errors import InputError
 from hgb.estimators.input_checks import checked_data
 from hgb.estimators.parameter_constraints import Constraints, check_constraints
+from hgb.model.later_dates import notice_later_dates
 from hgb.model.model import Model
 from hgb.table.table import Table
 
@@ -68,7 +69,9 @@ class Estimator(BaseEstimator):
         return getattr(self, "n_jobs", None)
 
     def _scores(self, X: Any) -> np.ndarray:
-        return self._model.scores(read_features(self, X), n_jobs=self._n_jobs)
+        model, table = self._model, read_features(self, X)
+        notice_later_dates(model, table)
+        return model.scores(table, n_jobs=self._n_jobs)
 
     def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
         return self._model.staged_scores(read_features(self, X), n_jobs=self._n_jobs)

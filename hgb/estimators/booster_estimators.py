@@ -79,14 +79,15 @@ class _HGB(_Parameters, Boosted):
         *,
         eval_set: Any = None,
         group: Any = None,
+        time: Any = None,
         categorical: Any = None,
         callbacks: Sequence[Callable[[Progress], object]] | None = None,
         init_model: Estimator | Booster | str | os.PathLike[str] | None = None,
     ) -> Self:
         """Train on the features `X` and the targets `y`, with each row counted by its `sample_weight`.
 
-        `eval_set`, `group`, `categorical`, `callbacks` and `init_model` are as for `Booster.fit`; `init_model` may also
-        be a fitted estimator. After Ctrl-C it keeps the rounds so far and raises KeyboardInterrupt.
+        `eval_set`, `group`, `time`, `categorical`, `callbacks` and `init_model` are as for `Booster.fit`; `init_model`
+        may also be a fitted estimator. After Ctrl-C it keeps the rounds so far and raises KeyboardInterrupt.
         """
         params = {name: getattr(self, name) for name in PARAMETERS}
         params = {name: v for name, v in params.items() if not (isinstance(v, str) and v == _UNSET[name])}
@@ -100,7 +101,7 @@ class _HGB(_Parameters, Boosted):
         )
         start_model = fitted_booster(init_model) if isinstance(init_model, Estimator) else init_model
         roles = {"eval_set": eval_set, "group": group, "categorical": categorical, "callbacks": callbacks}
-        booster.fit(X, y, sample_weight=weight, init_model=start_model, **roles)
+        booster.fit(X, y, sample_weight=weight, time=time, init_model=start_model, **roles)
         self._forget()
         self._note_labels(X)
         self._keep(booster)

@@ -10,7 +10,8 @@ from hgb.table.table import Categories, Column, Numbers, Table, is_missing
 
 
 def used_columns(model: Model) -> list[int]:
-    return sorted({column for feature in model.features for column in feature.inputs})
+    inputs = [feature.inputs for feature in model.features] + [trend.inputs for trend in model.trends]
+    return sorted(set().union(*inputs))
 
 
 def by_column(model: Model, table: Table) -> Table:

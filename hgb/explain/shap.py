@@ -290,6 +290,7 @@ class Explainer:
     """Features with the same input columns are one player, whose value those columns share equally.
 
     A feature of many columns is a player of its own, whose value they share by what each adds to it in the row.
+    A trend goes to its column of times.
     """
 
     def __init__(self, model: Model) -> None:
@@ -314,6 +315,8 @@ class Explainer:
         result = np.zeros((table.rows, len(self.model.schema.columns), len(self.model.base_score)))
         for rows, values, _ in self._slabs(table, n_jobs, with_pairs=False):
             self._share_out(values, result[rows], self._shares(table, rows))
+        for trend in self.model.trends:
+            result[:, trend.column] += trend.scores(ColumnCache(table))
         return result
 
     def importance(self, table: Table, n_jobs: int | None) -> np.ndarray:
@@ -343,6 +346,8 @@ class Explainer:
             shares = self._shares(table, rows)
             self._share_out(pairs, half_done, shares)
             self._share_out(half_done.swapaxes(1, 2), result[rows], shares)
+        for trend in self.model.trends:
+            result[:, trend.column, trend.column] += trend.scores(ColumnCache(table))
         return result
 
     def _shares(self, table: Table, rows: slice) -> dict[int, np.ndarray]:

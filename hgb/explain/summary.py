@@ -3,13 +3,16 @@
 import html
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
-from hgb.explain.input_columns import used_columns
+from hgb.binning.text_features import TextScore
+from hgb.explain.input_columns import output_names, used_columns
 from hgb.model.model import Model
 from hgb.model.tree_importance import tree_importance
 from hgb.training import metadata
+from hgb.training.loop import HELD_OUT
 from hgb.utils.printable import printable
 
 _SHOWN = 10
@@ -66,9 +69,27 @@ def _several(names: list[str]) -> str:
     return shown + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
+def _trends(model: Model) -> dict[str, str]:
+    names = model.schema.names
+    described = (" for each ".join(repr(names[column]) for column in trend.inputs) for trend in model.trends)
+    return {"Trend": _several([f"in {text}" for text in dict.fromkeys(described)])}
+
+
+def _strongest_words(model: Model) -> dict[str, str]:
+    """A line for each text column, or for each of its first few classes."""
+    outputs = output_names(model)
+    found: dict[str, str] = {}
+    for feature in sorted((own for own in model.features if isinstance(own, TextScore)), key=lambda own: own.output):
+        of = f" for {outputs[feature.output]}" if 1 < len(outputs) > feature.output else ""
+        words = {"raise": feature.raising, "lower": feature.lowering}
+        text = "; ".join(f"{effect}: {', '.join(own)}" for effect, own in words.items() if own)
+        found.setdefault(printable(f"Words in {model.schema.names[feature.column]}{of}", 2 * _NAME), text)
+    return dict(islice(found.items(), _SHOWN))
+
+
 def summarise(model: Model) -> Summary:
     trees, columns = model.trees, model.schema.columns
-    kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(spec.kind for spec in columns).items())
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(spec.shown_kind for spec in columns).items())
     leaves = len(trees.leaves) / max(len(trees), 1)
     facts = {
         "Objective": model.loss.name,
@@ -80,9 +101,15 @@ def summarise(model: Model) -> Summary:
         "Stopped by": str(model.metadata.get("stopped") or ""),
     }
     facts |= {f"Notice {number}": notice for number, notice in enumerate(metadata.notices(model), 1)}
+    held_out = model.metadata.get("held_out")
+    held_out = held_out if isinstance(held_out, dict) and type(held_out.get("round")) is int else {}
     for name, curves in metadata.history(model).items():
-        reached = {metric: curve[min(model.rounds, len(curve)) - 1] for metric, curve in curves.items() if curve}
-        facts[printable(name, _NAME)] = ", ".join(f"{metric} {value:.5g}" for metric, value in reached.items())
+        # The trials that chose the rounds had a higher rate, so their best round is not the model's last.
+        own = held_out if name == HELD_OUT else {}
+        best = max(own.get("round", model.rounds), 1)
+        reached = [f"{metric} {curve[min(best, len(curve)) - 1]:.5g}" for metric, curve in curves.items() if curve]
+        facts[printable(name, _NAME)] = ", ".join(reached) + (f" on {own.get('rows')}" if own else "")
+    facts |= _trends(model) | _strongest_words(model)
     gains = tree_importance(model, "gain")
     top = [index for index in np.argsort(-gains, kind="stable")[:_SHOWN].tolist() if gains[index] > 0]
     fractions = {columns[index].name: float(gains[index] / gains.sum()) for index in top}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hgb.errors import InputError
 from hgb.io.formats.arrays import InMemorySource
+from hgb.io.formats.list_columns import width_among
 from hgb.io.source import Source
 from hgb.table.column_names import Names, listed
 from hgb.table.table import Schema
@@ -38,6 +39,9 @@ def feature_names(
     source: Source, names: Names, schema: Schema, taken: Sequence[str] = (), kept: Sequence[str] = ()
 ) -> list[str]:
     """What the source calls each of the schema's columns. None of them is `taken` for a role; any may be `kept`."""
+    for name, width in source.list_widths.items():
+        if (trained := width_among(name, set(schema.names))) not in (0, width):
+            raise InputError(f"Column {name!r} holds lists of {width:,} numbers, but the model takes {trained:,}.")
     if source.named and (schema.named or all(name in names.positions for name in schema.names)):
         return names.match(schema.names)
     by_name = set(source.partition_keys)

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from hgb.errors import InputError
 from hgb.io.formats.arrays import InMemorySource, array_source, as_array, computed, from_numpy, is_instance, is_sparse
 from hgb.io.formats.dataframes import arrow_source, from_arrow, pandas_source, polars_column
@@ -22,12 +24,13 @@ def open_source(data: Any, options: ReadOptions, schema: Schema | None = None) -
         if first is not data and not all(isinstance(item, str | os.PathLike) for item in data):
             raise InputError("The data must be a list of paths or a list of rows. Put a single row in a list.")
         return open_files(data, options).for_schema(schema)
+    wanted = set(schema.names) if schema and schema.may_have_lists else set()
     if is_instance(data, "pandas", "DataFrame"):
-        return pandas_source(data)
+        return pandas_source(data, wanted)
     if is_instance(data, "pandas", "Series"):
         raise InputError("The data is a Series. Use to_frame() for one column, or to_frame().T for one row.")
     if isinstance(first, Mapping) and not is_sparse(data):  # a DOK matrix is a dict
-        return pandas_source(_frame_of(data))
+        return pandas_source(_frame_of(data, wanted), wanted)
     if is_instance(data, "polars", "LazyFrame") or (hasattr(data, "__arrow_c_stream__") and not _is_arrow_column(data)):
         return arrow_source(data)
     if isinstance(data, list | tuple) or hasattr(data, "__array__") or is_sparse(data):
@@ -48,11 +51,14 @@ def is_sparse_input(data: Any) -> bool:
     return has_libsvm(data)
 
 
-def _frame_of(data: Any) -> Any:
+def _frame_of(data: Any, wanted: set[str]) -> Any:
     """A dict of columns, a dict that is one row, or a list of such rows."""
     import pandas as pd
 
-    one_row = isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values()))
+    def is_cell(name: Any, value: Any) -> bool:
+        return pd.api.types.is_scalar(value) or (f"{name}[0]" in wanted and all(map(np.isscalar, value[:1])))
+
+    one_row = isinstance(data, Mapping) and all(is_cell(*item) for item in data.items())
     try:
         return pd.DataFrame([data] if one_row else data)
     except (ValueError, TypeError) as error:

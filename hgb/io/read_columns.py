@@ -43,12 +43,11 @@ class SchemaInference:
         self.rows = 0
 
     def blocks(self) -> Iterator[Block]:
-        hints: dict[str, ParseHint] = {
-            n: "text" if self.kinds.get(n) == "category" else "auto" for n in self.type_counts
-        }
+        as_written = {name for name, kind in self.kinds.items() if kind in ("category", "text")}
+        hints: dict[str, ParseHint] = {name: "text" if name in as_written else "auto" for name in self.type_counts}
         for block in self._blocks(hints):
             for name, raw in block.columns.items():
-                if self.kinds.get(name) != "category":
+                if name not in as_written:
                     self.type_counts[name].add(raw)
                     self.orders[name].add(declared_order(raw))
                     hints[name] = self.type_counts[name].hint()
@@ -111,7 +110,7 @@ def read_whole(
 def typed(raws: list[Any], spec: ColumnSpec, is_label: bool) -> Column | Text:
     """A column from its blocks. Labels stay as they are written if they are text."""
     is_text = is_label and all(isinstance(raw, Text) for raw in raws)
-    if is_text and (spec.kind == "category" or raws[0].origin != "untyped"):
+    if is_text and (spec.has_strings or raws[0].origin != "untyped"):
         return join_text(raws)
     return convert_all(raws, spec)
 
@@ -189,7 +188,7 @@ def read_blocks(
 
     Of those, only the `offsets` lose their `na_values`.
     """
-    hints: dict[str, ParseHint] = {name: "text" if spec.kind == "category" else "auto" for name, spec in specs.items()}
+    hints: dict[str, ParseHint] = {name: "text" if spec.has_strings else "auto" for name, spec in specs.items()}
     hints |= dict.fromkeys(keep, "text")
     start = 0
     # If a file holds nothing but features, a row of bare separators may be a row with every feature missing.
@@ -213,7 +212,7 @@ def _tune(
     """Learns from the first block how its numbers and dates are written."""
     type_counts = {}
     for name, raw in first.columns.items():
-        if isinstance(raw, Text | Decimals) and name in specs and specs[name].kind != "category":
+        if isinstance(raw, Text | Decimals) and name in specs and not specs[name].has_strings:
             type_counts[name] = TypeCounts()
             type_counts[name].add(raw)
             if hints[name] == "auto":

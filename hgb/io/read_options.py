@@ -89,10 +89,12 @@ class ReadOptions:
         if not isinstance(self.dayfirst, bool | None):
             raise InputError(f"dayfirst must be True or False; got {self.dayfirst!r}.")
         if not isinstance(self.column_types, Mapping | None):
-            raise InputError("column_types must be a dict from column name to 'number', 'category' or 'date'.")
+            raise InputError("column_types must be a dict from column name to 'number', 'category', 'text' or 'date'.")
         for name, kind in (self.column_types or {}).items():
             if kind not in get_args(Kind):
-                raise InputError(f"column_types[{name!r}] must be 'number', 'category' or 'date'; got {kind!r}.")
+                raise InputError(
+                    f"column_types[{name!r}] must be 'number', 'category', 'text' or 'date'; got {kind!r}."
+                )
 
 
 def _is_mark(mark: object) -> bool:

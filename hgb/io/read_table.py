@@ -10,6 +10,7 @@ import numpy as np
 from hgb.errors import InputError
 from hgb.io.formats.arrays import is_instance, is_sparse
 from hgb.io.formats.dataframes import FEW_ROWS, few_pandas_rows
+from hgb.io.formats.list_columns import spread_names
 from hgb.io.match_columns import NO_OFFSET, OffsetColumns, feature_names, require_unmoved
 from hgb.io.open_source import open_source
 from hgb.io.read_columns import SchemaInference, read_blocks, read_whole
@@ -20,7 +21,7 @@ from hgb.io.types.casting import join, join_text
 from hgb.io.types.na_values import NaValues, na_by_column
 from hgb.params import READ_OPTIONS, check_parameters
 from hgb.table.column_names import Names, listed
-from hgb.table.levels import with_levels
+from hgb.table.levels import are_phrases, with_levels
 from hgb.table.raw_columns import Text
 from hgb.table.table import Categories, Column, ColumnSpec, Dates, Kind, Schema, Table, matrix_column, take
 from hgb.utils import system_memory
@@ -65,11 +66,15 @@ class ColumnRoles:
         """The model's, if there is one, or else that of the features' `specs` and `levels`."""
         if self.schema is not None:
             return self.schema
-        found = tuple(with_levels(spec, levels[spec.name]) if spec.kind == "category" else spec for spec in specs)
+        found = tuple(self._with_levels(spec, levels[spec.name]) if spec.kind == "category" else spec for spec in specs)
         source = self.source
         width = len(source.names) + len(source.spare) - len(source.partition_keys)
         has_others = width > sum(spec.name not in source.partition_keys for spec in found)
         return Schema(found, source.named, width if has_others and not source.named else None, frozenset(self.kinds))
+
+    def _with_levels(self, spec: ColumnSpec, levels: list[str]) -> ColumnSpec:
+        is_open = not (spec.order or spec.name in self.kinds)
+        return replace(with_levels(spec, levels), also_text=is_open and are_phrases(levels))
 
     def without_empty_spares(self, specs: Mapping[str, ColumnSpec]) -> ColumnRoles:
         """Only all the rows tell a separator that ends each line from a column that is mostly empty."""
@@ -145,7 +150,7 @@ def plan_training(
         kinds = {name: spec.kind for name, spec in zip(features, schema.columns, strict=True)}
     else:
         source.refuse_inapplicable()
-        dropped = {*taken, *source.not_features, *names.resolve(ignore, "ignore")}
+        dropped = {*taken, *source.not_features, *names.resolve(_with_elements(ignore, source), "ignore")}
         features = [name for name in names.names if name not in dropped]
     if all(name in source.spare for name in features) and not schema:
         raise InputError(f"No column of {source.label} is left to learn from.")
@@ -154,6 +159,15 @@ def plan_training(
     known = dict(zip(features, schema.columns, strict=True)) if schema else None
     na_values = na_by_column(source, options, known, schema.named if schema else source.named)
     return ColumnRoles(source, features, kinds, roles, arrays, schema, na_values, options.missing_target == "drop")
+
+
+def _with_elements(given: Any, source: Source) -> Any:
+    """The name of a list column stands for all its elements."""
+    if not source.list_widths or given is None:
+        return given
+    return spread_names(
+        list(given) if isinstance(given, Iterable) and type(given) is not str else [given], source.list_widths
+    )
 
 
 def read_planned(plan: ColumnRoles, options: ReadOptions) -> tuple[Table, Targets]:
@@ -243,6 +257,7 @@ def read_feature_blocks(
         and is_instance(data, "pandas", "DataFrame")
         and 0 < len(data) <= FEW_ROWS
         and not schema.levels_in_doubt
+        and not schema.may_have_lists
     ):
         source = few_pandas_rows(data, schema.all_numbers)
     else:
@@ -337,6 +352,8 @@ def _to_pandas(column: Column, spec: ColumnSpec) -> Any:
 
     if isinstance(column, Categories):
         levels = pd.Categorical.from_codes(column.codes, column.levels)
+        if spec.kind == "text":
+            return pd.Series(levels).astype("string")
         return levels.set_categories(spec.order, ordered=True) if spec.order else levels
     if isinstance(column, Dates) or column.missing is None:
         return column.values
@@ -346,9 +363,9 @@ def _to_pandas(column: Column, spec: ColumnSpec) -> Any:
 
 def describe_columns(schema: Schema) -> str:
     """A line for each kind of column."""
-    by_kind: dict[str, list[str]] = {"number": [], "category": [], "ordered": [], "date": [], "empty": []}
+    by_kind: dict[str, list[str]] = {kind: [] for kind in ("number", "category", "ordered", "text", "date", "empty")}
     for spec in schema.columns:
-        by_kind["empty" if spec.empty else "ordered" if spec.order else spec.kind].append(spec.name)
+        by_kind["empty" if spec.empty else "ordered" if spec.order else spec.shown_kind].append(spec.name)
     return "\n".join(
         f"{len(names):,} {kind} column{'s' * (len(names) > 1)}: {listed(names)}"
         for kind, names in by_kind.items()

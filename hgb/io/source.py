@@ -33,6 +33,7 @@ class Source:
     inapplicable: Mapping[str, str] = {}  # options that were set, each with the format that has no use for it
     spare: tuple[str, ...] = ()  # fields with no name and no value in the first rows; they are not among `names`
     partition_keys: tuple[str, ...] = ()  # columns that only the names of folders hold
+    list_widths: Mapping[str, int] = {}  # of the list columns, whose elements are among `names`
     header_in_doubt = False  # the row that was taken for the header could be data
 
     @cached_property

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from hgb.binning.features import Feature
+from hgb.binning.features import ColumnCache, Feature
 from hgb.errors import InputError
 from hgb.losses.loss import Loss
 from hgb.model.predictor import Predictor
 from hgb.model.trees import Tree, Trees
+from hgb.model.trend import Trend
 from hgb.params import whole
 from hgb.table.table import Schema, Table
 
@@ -28,6 +29,7 @@ class Model:
     target_names: list[str] | None = None
     offset: bool | str | list[str] = False  # whether training had one, or the columns that held it
     metadata: dict[str, Any] = field(default_factory=dict)  # how it was trained; no prediction depends on these
+    trends: tuple[Trend, ...] = ()  # added to the trees' scores
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -73,11 +75,17 @@ class Model:
             scores += offset.reshape(rows, -1)
         return scores
 
+    def _before_trees(self, table: Table, offset: np.ndarray | None) -> np.ndarray:
+        scores = self.starting_scores(table.rows, offset)
+        for trend in self.trends:
+            scores += trend.scores(ColumnCache(table))
+        return scores
+
     def scores(
         self, table: Table, offset: np.ndarray | None = None, rounds: int | None = None, n_jobs: int | None = None
     ) -> np.ndarray:
         """(rows, outputs), before the loss's link function."""
-        scores = self.starting_scores(table.rows, offset)
+        scores = self._before_trees(table, offset)
         self.predictor.add_scores(table, scores, self.trees_of(rounds), n_jobs)
         return scores
 
@@ -85,7 +93,7 @@ class Model:
         self, table: Table, offset: np.ndarray | None = None, n_jobs: int | None = None
     ) -> Iterator[np.ndarray]:
         """The scores after each round."""
-        scores, values = self.starting_scores(table.rows, offset), [tree.leaves for tree in self.trees]
+        scores, values = self._before_trees(table, offset), [tree.leaves for tree in self.trees]
         outputs, batch = self.trees.headers["output"].tolist(), max(1, (1 << 24) // max(table.rows, 1))
         ends = {self.trees.count_before(round_ + 1) for round_ in range(self.rounds)}
         for first in range(0, len(values), batch):  # binning once serves a batch of trees
@@ -104,17 +112,22 @@ def flat(scores: np.ndarray) -> np.ndarray:
 def average(models: Iterable[Model], weights: Iterable[float] | None = None) -> Model:
     """One model whose raw score is the mean of theirs. All that is not averaged is taken from the first.
 
-    With `weights`, the models' trees are weighted by these and added to the first model's base score.
+    With `weights`, the models' trees are weighted by these and added to the first model's base score and trends.
     """
     if weights is None:
         members = list(models)
         scaled = [model.with_leaves(model.trees.leaves / len(members)) for model in members]
         base_score = np.mean([model.base_score for model in members], axis=0)
+        trends = mean_trends(members)
     else:
         scaled = [model.with_leaves(model.trees.leaves * weight) for model, weight in zip(models, weights, strict=True)]
-        base_score = scaled[0].base_score
+        base_score, trends = scaled[0].base_score, scaled[0].trends
     features, trees = merge([(model.features, model.trees) for model in scaled])
-    return replace(scaled[0], features=features, trees=trees, base_score=base_score)
+    return replace(scaled[0], features=features, trees=trees, base_score=base_score, trends=trends)
+
+
+def mean_trends(models: Sequence[Model]) -> tuple[Trend, ...]:
+    return tuple(trend.scaled(1 / len(models)) for model in models for trend in model.trends)
 
 
 def merge(parts: Sequence[tuple[Sequence[Feature], Trees]]) -> tuple[list[Feature], Trees]:

@@ -1,22 +1,24 @@
 """The model file. docs/model-format.md describes it."""
 
 import os
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from hgb.binning import derived_features, imported_features, joint_features  # noqa: F401 (they register their features)
+from hgb.binning import derived_features, imported_features, joint_features, text_features  # noqa: F401 (to register)
 from hgb.binning.features import Feature
 from hgb.errors import ModelFileError
 from hgb.losses.loss_registry import loss_from_json
 from hgb.model.model import Model
 from hgb.model.trees import HEADER, NODE, SET_BYTES, SPLIT, Trees
+from hgb.model.trend import Trend
 from hgb.table.table import Schema
 from hgb.utils import array_container
 from hgb.utils.array_container import is_names, require
 from hgb.utils.atomic_write import replacing
 
-FORMAT = array_container.Format(b"HGBMODEL", version=3, noun="model")
+FORMAT = array_container.Format(b"HGBMODEL", version=4, noun="model")
 
 _STORED_SPLIT = ["node", "feature", "cut", "missing_right", "set"]
 
@@ -43,6 +45,7 @@ def to_bytes(model: Model) -> bytes:
         "target_names": model.target_names,
         "offset": model.offset,
         "notes": model.metadata,
+        "trends": [{item.name: getattr(trend, item.name) for item in fields(trend)} for trend in model.trends],
     }
     return array_container.pack(FORMAT, document)
 
@@ -86,8 +89,12 @@ def _model(document: dict[str, Any]) -> Model:
     require(isinstance(offset, bool | str) or is_names(offset), "the offset is malformed")
     require((names is None or is_names(names)) and isinstance(document["notes"], dict), "the notes are malformed")
     require(all(map(_is_curve, document["notes"].get("history", []))), "the history is malformed")
+    for index, last in document["notes"].get("last_dates", []):
+        require(type(last) is int and abs(last) < 2**63 and schema.columns[index].kind == "date", "a date is malformed")
     trees = _trees(document["trees"], len(base_score), np.array([feature.categorical for feature in features], bool))
-    return Model(schema, features, trees, base_score, loss, classes, names, offset, document["notes"])
+    trends = tuple(Trend(**item) for item in document.get("trends", ()))  # from version 4
+    require(all(trend.is_valid(schema, len(base_score)) for trend in trends), "a trend is invalid")
+    return Model(schema, features, trees, base_score, loss, classes, names, offset, document["notes"], trends)
 
 
 def _records(matrix: np.ndarray, dtype: np.dtype, columns: int | None = None) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hgb.booster import Booster, ByRow, ColumnChoice
+from hgb.dataset import side_columns
 from hgb.dataset.dataset import Dataset
 from hgb.errors import InputError
 from hgb.explain import evaluation
@@ -23,10 +24,11 @@ from hgb.io.read_options import read_options
 from hgb.io.read_table import describe_columns
 from hgb.jit.thread_pool import ThreadPool
 from hgb.metrics.metric_registry import Metric
+from hgb.model.later_dates import notice_later_dates
 from hgb.model.model import Model
 from hgb.model.prediction_input import blocks_for_model
 from hgb.model_selection import folds as dividing
-from hgb.model_selection import leakage, side_columns
+from hgb.model_selection import leakage
 from hgb.model_selection.cv_result import CVResult, CVSetup
 from hgb.model_selection.fold_trainer import FoldTrainer, average_folds, predictions
 from hgb.model_selection.folds import Fold
@@ -36,10 +38,9 @@ from hgb.params import SWITCH, Constraint, check_parameters, whole
 from hgb.table.table import Categories
 from hgb.training import metadata
 from hgb.training.fit_arguments import as_dataset
+from hgb.training.validation.time_order import in_time_order, read_times
 from hgb.utils.printable import printable
 from hgb.utils.progress import Bar
-
-_INNER_SPANS = 50
 
 
 def cv(
@@ -101,7 +102,7 @@ def cv(
 
         # Folds in time order never train on the latest rows, so one more model learns from them all.
         everything = [] if time is None else [Fold(np.arange(trainer.table.rows), np.arange(0))]
-        done, stopped = _train(trainer, divided + everything, params, quick, began)
+        done, stopped = _train(trainer, divided + everything, params, quick and time is None, began)
         scored = {number: own for number, own in done.items() if number < len(divided)}
         members = [done[len(divided)][0]] if len(divided) in done else [model for model, _ in scored.values()]
         model = average_folds(members, params, stopped)
@@ -179,9 +180,9 @@ def _make_folds(
     if repeats > 1 and (time is not None or not is_count):
         raise InputError("`repeats` cannot take effect on folds that are fixed, by `time` or by `folds`.")
     if time is not None:
-        times = side_columns.ordered_values(side_columns.by_row(time, "time", data, table, options), "time")
-        trainer.hold_out_together(dividing.periods(times, _INNER_SPANS, counted))
+        times = read_times(time, data, trainer.dataset, options)
         made = dividing.forward(times, checked("With `time`, folds", folds, whole(1)), counted)
+        trainer.train_set = in_time_order(trainer.train_set, trainer.dataset, time, times)
     elif is_count:
         count, random = checked("folds", folds, whole(2)), np.random.default_rng(params.get("random_state", 0))
         made = [fold for _ in range(repeats) for fold in dividing.numbered(_stratified_folds(trainer, count, random))]
@@ -240,7 +241,13 @@ def _test_scorer(
         shape = -1, trainer.train_set.outputs
         return lambda model: Booster.from_model(model, params).decision_function(test, offset=offset).reshape(shape)
     blocks = list(blocks_for_model(trainer.blank, test, offset, read_options(params)))
-    return lambda model: np.concatenate([model.scores(*block[:2], None, params.get("n_jobs")) for block in blocks])
+
+    def scores(model: Model) -> np.ndarray:
+        for table, _, _ in blocks:
+            notice_later_dates(model, table)
+        return np.concatenate([model.scores(*block[:2], None, params.get("n_jobs")) for block in blocks])
+
+    return scores
 
 
 def _unlabelled(test: Any, rows: int, ids: list[str], params: dict[str, Any]) -> Unlabelled:

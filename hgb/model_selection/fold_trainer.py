@@ -72,11 +72,6 @@ class FoldTrainer:
         """Each row's group or, if rows were copied, its original."""
         return self.group if self._group_ids is None else self._group_ids[self._places]
 
-    def hold_out_together(self, spans: np.ndarray) -> None:
-        """Within a fold, hold out whole spans of time, as neighbours in time would give each other away."""
-        if self.train_set.targets.group is None:
-            self.train_set.set_group_ids(spans[self.counted])
-
     def predictions(self, model: Model, rows: np.ndarray, n_jobs: int | None) -> np.ndarray:
         """For rising `rows`, which are scored where they lie."""
         if paged := self.dataset.paged:
@@ -171,4 +166,5 @@ def average_folds(models: Sequence[Model], given: dict[str, Any], stopped: str |
     }
     notices = list(dict.fromkeys(notice for one in models for notice in metadata.notices(one)))
     written = metadata.write(given, metadata.chosen_parameters(models[0]), history, stopped, notices)
-    return replace(average(models), metadata=written)
+    last_dates = dict(sorted(pair for one in models for pair in one.metadata.get("last_dates", ())))
+    return replace(average(models), metadata=written | {"last_dates": [list(pair) for pair in last_dates.items()]})

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hgb.errors import InputError
+from hgb.training.validation.time_order import periods
 
 
 class Fold(NamedTuple):
@@ -45,16 +46,6 @@ def numbered(numbers: np.ndarray) -> list[Fold]:
 def marked(mask: np.ndarray) -> np.ndarray:
     """The positions of some rows. A run keeps every row's for each fold, and 32 bits hold any."""
     return np.flatnonzero(mask).astype(np.int32)
-
-
-def periods(times: np.ndarray, count: int, counted: np.ndarray | slice = slice(None)) -> np.ndarray:
-    """Each row's place among `count` spans that hold about as many of the `counted` rows. Equal times share one."""
-    ordered = np.sort(times[counted])
-    distinct, steps = np.unique(ordered), np.arange(1, min(count, len(np.unique(ordered))))
-    # However many rows share a time, each span starts at a time of its own.
-    starts = np.searchsorted(distinct, ordered[steps * len(ordered) // (len(steps) + 1)]) - steps
-    starts = np.maximum.accumulate(starts.clip(0, len(distinct) - len(steps) - 1)) + steps
-    return np.searchsorted(distinct[starts], times, side="right")
 
 
 def forward(times: np.ndarray, count: int, counted: np.ndarray) -> list[Fold]:

@@ -30,7 +30,8 @@ def find(data: LabelledTable, model: Model) -> Iterator[str]:
     ]
     suspects = [names.index(name) for name in most_gain]
     for index in range(len(names)) if table.matrix is None else sorted({0, *suspects}):
-        if _looks_like_id(names[index], table.take_column(index, rows), table.rows):
+        is_text = table.schema.columns[index].shown_kind == "text"
+        if not is_text and _looks_like_id(names[index], table.take_column(index, rows), table.rows):
             yield (
                 f"Column {names[index]!r} looks like an id: nearly every row has its own value. "
                 "If it is one, name it in `ignore`."

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from hgb.dataset.side_columns import as_written
 from hgb.errors import InputError
 from hgb.explain.input_columns import values_of
 from hgb.io.open_source import open_source
 from hgb.io.read_options import DEFAULT_OPTIONS
-from hgb.model_selection.side_columns import as_written
 from hgb.table.column_names import Names, listed
 from hgb.table.levels import all_numerals, level
 from hgb.table.table import Column

@@ -121,7 +121,7 @@ def partial_dependence(
         return _heat_map(means.iloc[:, 0], label, ax)
     count = means.shape[1]
     drawn: list[Any]  # bars or lines
-    if fitted.schema.columns[fitted.schema.names.index(means.index.name)].kind == "category":
+    if fitted.schema.columns[fitted.schema.names.index(means.index.name)].has_strings:
         ax, places = list_axes(ax, texts(means.index)), np.arange(len(means)) - 0.4
         drawn = [
             ax.barh(places + 0.8 * at / count, means.iloc[:, at], 0.8 / count, align="edge") for at in range(count)

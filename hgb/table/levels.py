@@ -14,10 +14,15 @@ import numpy as np
 from hgb.table.raw_columns import Raw, Text
 from hgb.table.table import MAX_DIGITS, Categories, ColumnSpec, Vocabulary
 
+MANY_LEVELS = 64  # with more, a search for sets of levels is slow to find each level's own effect
+
 _SPELLINGS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
 _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _PADDED = re.compile(r"^-?0[0-9]|\..*0$")  # zeros that a number does not keep
+_WORD = re.compile(r"(?<![^\W_])[^\W\d_]{2,}(?![^\W_])")  # an id's letters lie among digits
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{3}")  # Thai to Chinese
+_SAMPLED_LEVELS, _SAMPLED_CHARACTERS, _FEWEST_WORDS = 300, 200, 6
 
 
 def level(value: Any) -> str:
@@ -81,6 +86,15 @@ def common_order(orders: Collection[tuple[str, ...]]) -> tuple[str, ...]:
 
 def all_numerals(levels: list[str]) -> bool:
     return all(map(_NUMERAL.fullmatch, levels))
+
+
+def are_phrases(levels: list[str]) -> bool:
+    """Whether there are many, and a third of them have several words, which are not the same few in all."""
+    if len(levels) <= MANY_LEVELS:
+        return False
+    sample = [text[:_SAMPLED_CHARACTERS] for text in levels[:: len(levels) // _SAMPLED_LEVELS + 1]]
+    words = [_WORD.findall(text) + _UNSPACED.findall(text) for text in sample]
+    return 3 * sum(len(own) > 1 for own in words) > len(words) and len(set().union(*words)) > _FEWEST_WORDS
 
 
 def with_levels(spec: ColumnSpec, levels: list[str]) -> ColumnSpec:

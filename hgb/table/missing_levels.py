@@ -19,6 +19,12 @@ def na_codes(levels: list[str]) -> dict[str, int]:
     return per_level(levels, "NA codes", find)
 
 
+def without_na_levels(column: Categories) -> Categories:
+    """For text, in which a lone NA is no word."""
+    absent = [code for code in na_codes(column.levels).values() if code >= 0]
+    return Categories(np.where(np.isin(column.codes, absent), -1, column.codes), column.levels) if absent else column
+
+
 def with_stand_ins(column: Categories, seen: tuple[str, ...]) -> Categories:
     """Of missing and the levels like NA, those that training has not `seen` become the first that it has."""
     codes = na_codes(column.levels)

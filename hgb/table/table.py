@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-Kind = Literal["number", "category", "date"]
+Kind = Literal["number", "category", "date", "text"]
 MAX_DIGITS = 64  # of a zero-padded code that a number can stand for
 
 
@@ -38,7 +38,10 @@ def per_level(levels: list[str], key: Any, make: Callable[[], Any]) -> Any:
 
 @dataclass(frozen=True)
 class Categories:
-    """`levels[codes[row]]` is a row's level, as text; code -1 is missing."""
+    """`levels[codes[row]]` is a row's level, as text; code -1 is missing.
+
+    A text column is one of these too. The pages of a category share their levels, and those of a text do not.
+    """
 
     codes: np.ndarray
     levels: list[str]
@@ -72,6 +75,16 @@ def take(column: Column, rows: Any) -> Column:
     return Numbers(column.values[rows], None if column.missing is None else column.missing[rows])
 
 
+def in_use(column: Categories) -> Categories:
+    """Without the levels that no row has."""
+    used = np.zeros(len(column.levels) + 1, bool)
+    used[column.codes] = True
+    if used[:-1].all():
+        return column
+    codes = np.append(np.cumsum(used[:-1], dtype=np.int32) - 1, np.int32(-1))
+    return Categories(codes[column.codes], [column.levels[code] for code in np.flatnonzero(used[:-1]).tolist()])
+
+
 @dataclass(frozen=True)
 class ColumnSpec:
     """What a model remembers of a column, so that later data is read the same way."""
@@ -88,6 +101,15 @@ class ColumnSpec:
     na_values: tuple[str, ...] = ()  # the user's own spellings of missing
     # Which of missing ("") and the levels like NA training saw. The first stands in for those that it did not see.
     na_levels: tuple[str, ...] = ()
+    also_text: bool = False  # a category whose levels are phrases, so that their words can be learned from
+
+    @property
+    def has_strings(self) -> bool:
+        return self.kind in ("category", "text")
+
+    @property
+    def shown_kind(self) -> str:
+        return "text" if self.also_text else self.kind
 
     def is_valid(self) -> bool:
         return (
@@ -98,6 +120,7 @@ class ColumnSpec:
             and (self.digits is None or (type(self.digits) is int and 0 <= self.digits <= MAX_DIGITS))
             and isinstance(self.words, bool)
             and isinstance(self.empty, bool)
+            and (self.also_text is False or (self.also_text is True and self.kind == "category"))
             and isinstance(self.levels_in_doubt, bool)
             and (not self.order or (self.kind == "category" and are_levels(list(self.order))))
             and are_levels(list(self.na_values))
@@ -137,6 +160,10 @@ class Schema:
     @cached_property
     def levels_in_doubt(self) -> bool:
         return any(column.levels_in_doubt for column in self.columns)
+
+    @cached_property
+    def may_have_lists(self) -> bool:
+        return any(name.endswith("[0]") for name in self.names)
 
     @cached_property
     def has_na_values(self) -> bool:

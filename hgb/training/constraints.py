@@ -33,7 +33,7 @@ def monotone_by_column(constraints: Any, schema: Schema) -> np.ndarray:
         position = positions([column], schema, "monotone_constraints")[0]
         if not np.isscalar(direction) or direction not in (-1, 0, 1):
             raise InputError(f"monotone_constraints[{column!r}] must be 1, -1 or 0; got {direction!r}.")
-        if direction and schema.columns[position].kind == "category" and not schema.columns[position].order:
+        if direction and schema.columns[position].has_strings and not schema.columns[position].order:
             raise InputError(
                 f"Column {schema.names[position]!r} holds categories, which have no order to be monotone in. "
                 "An ordered Categorical has one."

@@ -13,8 +13,8 @@ from hgb.training.auto import presets
 from hgb.training.auto.planning import Plan
 from hgb.training.ensembles.seed_averaging import SeedAverage
 from hgb.training.fit_context import FitContext
-from hgb.training.loop import OutOfTime, TrainResult, run_rounds
-from hgb.training.validation.validation_split import train_masks
+from hgb.training.loop import HELD_OUT, OutOfTime, TrainResult, run_rounds
+from hgb.training.validation.validation_split import describe_held_out, train_masks
 
 _DERIVING_TIME = 0.7  # of the time limit, by which the features must be ready
 _CAUGHT_UP = 0.7  # of the best trial's rounds times its rate
@@ -91,6 +91,11 @@ class FinalRun:
         history = result.history if self._trial is None else self._trial.result.history | result.history
         stopped = state.stopped or ("time_limit" if state.shortened else None)
         written = metadata.write(user_params, self._repeating_params(result.rounds), history, stopped, state.notices)
+        if HELD_OUT in history:
+            measured = result if HELD_OUT in result.history or self._trial is None else self._trial.result
+            written["held_out"] = {"rows": describe_held_out(train_set), "round": measured.rounds}
+        if train_set.time is None and (last_dates := train_set.last_dates()):
+            written["last_dates"] = last_dates
         is_unfinished = presets.runs_trials(user_params) and (running or state.stopped)
         if is_unfinished and not (is_trial and train_set.init_model):
             written["plan"] = resuming.write_plan(train_set, None if is_trial else self._params)

@@ -27,7 +27,7 @@ def paged_subset(train_set: TrainingSet, rows: np.ndarray) -> Iterator[TrainingS
         cells = len(train_set.features) * round_up(len(rows), ROWS_PER_MASK)
         objective = Objective(train_set.loss, train_set.classes, train_set.outputs)
         part = training_set_on([own], train_set.features, cells, objective, {}, None, train_set.spare)
-        yield replace(part, memo={"has groups": has_groups})
+        yield replace(part, memo={"has groups": has_groups}, time=train_set.time)
 
 
 def _keep_marked(page: Page, packed: np.ndarray) -> tuple[int, int]:
@@ -35,7 +35,8 @@ def _keep_marked(page: Page, packed: np.ndarray) -> tuple[int, int]:
     first, skipped = divmod(page.first_row, 8)
     marks = np.unpackbits(packed[first:], count=skipped + page.rows)[skipped:].view(bool)
     page.keep_cold("bins", padded_bins(page["bins"][:, : page.rows].compress(marks, axis=1)))
-    if "group_ids" in page.arrays:
-        page["group_ids"] = page["group_ids"][marks]
+    for name in "group_ids", "period":
+        if name in page.arrays:
+            page[name] = page[name][marks]
     page.keep_rows(marks)
     return page.start, page.rows

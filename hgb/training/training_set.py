@@ -9,9 +9,10 @@ import numpy as np
 from hgb.binning.binarize import MAX_BINS
 from hgb.binning.binned_matrix import Bins
 from hgb.binning.features import Feature, Levels, Number
+from hgb.binning.text_features import TextLength
 from hgb.builders.row_state.partitioned_labels import PartitionedLabels, page_labels, set_labels
 from hgb.builders.row_state.row_groups import assign_batches
-from hgb.builders.row_state.train_masks import row_draws
+from hgb.builders.row_state.train_masks import TrainMask, page_mask, row_draws
 from hgb.dataset.bin_mapper import level_totals
 from hgb.dataset.bin_table import bin_table
 from hgb.dataset.dataset import Dataset
@@ -28,9 +29,12 @@ from hgb.losses.loss_registry import choose_loss
 from hgb.model.model import Model
 from hgb.model.prediction_input import check_offset
 from hgb.model.trees import Tree, Trees
+from hgb.model.trend import Trend
 from hgb.table.levels import level
 from hgb.table.table import Schema, Table
 from hgb.utils.system_memory import NEGLIGIBLE
+
+PERIODS = 4096
 
 _BYTES_A_BATCHED_ROW, _FEWEST_BATCHED_ROWS = 1500, 10_000  # a batch is to take only a small part of what is spare
 _BYTES_A_QUERY_ROW = 120
@@ -52,6 +56,10 @@ class PartitionedRows:
     name: str
     table: Table
     labels: PartitionedLabels
+
+
+class TimeOrder(NamedTuple):
+    name: str | None  # of the column that orders the rows; None for an array
 
 
 class BinsSize(NamedTuple):
@@ -77,6 +85,8 @@ class TrainingSet:
     memo: dict[str, Any] = field(default_factory=dict)  # shared with copies that have the same rows
     spare: float = np.inf  # bytes that this process may use
     start_trees: Sequence[Tree] = ()  # which the first rounds add in place of grown ones
+    trend: Trend | None = None  # which boosting starts from
+    time: TimeOrder | None = None  # if the rows to predict come later. The pages then have an array "period"
 
     @property
     def schema(self) -> Schema:
@@ -131,16 +141,43 @@ class TrainingSet:
         """Only if `mark_groups` has found some."""
         return self._gather(rows, lambda page, own: page["group_ids"][own])
 
+    def in_time_order(self, time: TimeOrder, periods: np.ndarray) -> TrainingSet:
+        """`periods` has each row's, numbered from 0 to below `PERIODS` in the order of time."""
+        self.root_partitions.map(lambda page: page.__setitem__("period", page.own(periods).astype(np.int16)))
+        return replace(self, time=time)
+
+    def period_sizes(self, train_mask: TrainMask | None = None) -> np.ndarray:
+        """The rows of each period that `train_mask` marks."""
+        return self.partitions.sum(_count_periods, train_mask)
+
+    def time_buckets(self, count: int, train_mask: TrainMask | None) -> np.ndarray | None:
+        """For each period, its place among `count` spans that have about as many training rows. None without time."""
+        if self.time is None:
+            return None
+        sizes = self.period_sizes(train_mask)
+        return np.minimum(count * (np.cumsum(sizes) - sizes / 2) // sizes.sum(), count - 1).astype(np.uint8)
+
+    def last_dates(self) -> list[list[int]]:
+        """Each date column that has values, with its latest in microseconds."""
+        dates = [(at, spec.name) for at, spec in enumerate(self.schema.columns) if spec.kind == "date"]
+
+        def find() -> list[list[int]]:
+            latest = ([at, max(self.partitions.map(_latest, name))] for at, name in dates)
+            return [pair for pair in latest if pair[1] > np.iinfo(np.int64).min]
+
+        return self.remembered("last dates", find)
+
     def level_counts(self, column: int) -> tuple[list[str], np.ndarray]:
         """A category column's levels, and the rows of each."""
         return self.remembered(f"levels {column}", lambda: level_totals(self.root_partitions, self.schema, column))
 
     @property
     def exact_columns(self) -> list[int]:
-        """Those whose bins merge values that tell rows apart: categories, and two number columns of many values."""
+        """Those whose bins merge values that tell rows apart: texts, categories and two columns of many numbers."""
         numbers = [own.column for own in self.features if type(own) is Number and own.n_bins > 0.9 * MAX_BINS]
         categories = [own.column for own in self.features if isinstance(own, Levels)]
-        return numbers[:2] + [column for column in categories if len(self.level_counts(column)[0]) < self.bins.rows]
+        repeating = [column for column in categories if len(self.level_counts(column)[0]) < self.bins.rows]
+        return numbers[:2] + repeating + [own.column for own in self.features if isinstance(own, TextLength)]
 
     def map_rows[Result](self, rising: np.ndarray, read: Callable[[Page, np.ndarray], Result]) -> list[Result]:
         """`read(page, those of the rows that are its own)` for each page."""
@@ -201,11 +238,26 @@ class TrainingSet:
             spare=np.inf,
         )
         part.set_group_ids(self.group_ids_of(rows) if self.mark_groups() else None)
-        return part
+        return part.in_time_order(self.time, self._gather(rows, _periods)) if self.time else part
 
     def model(self, features: list[Feature], trees: Trees, base_score: np.ndarray) -> Model:
         offset = self.targets.offset_name or self.targets.offset is not None
-        return Model(self.schema, features, trees, base_score, self.loss, self.classes, self.targets.names, offset)
+        model = Model(self.schema, features, trees, base_score, self.loss, self.classes, self.targets.names, offset)
+        return replace(model, trends=(self.trend,)) if self.trend else model
+
+
+def _latest(page: Page, name: str) -> int:
+    column: Any = page.column(name)
+    return int(column.values.view(np.int64).max())  # NaT is the least
+
+
+def _periods(page: Page, rows: np.ndarray) -> np.ndarray:
+    return page["period"][rows]
+
+
+def _count_periods(page: Page, train_mask: TrainMask | None) -> np.ndarray:
+    periods = page["period"] if train_mask is None else page["period"][page_mask(page, train_mask)]
+    return np.bincount(periods, minlength=PERIODS)
 
 
 def _count_odd_weights(page: Page) -> np.ndarray:

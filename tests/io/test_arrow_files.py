@@ -81,7 +81,7 @@ def test_int128_in_a_frame(values):
 
 def test_feather_keeps_an_order_and_leaves_out_unwanted_lists(tmp_path):
     size = pd.Categorical(["S", "L"], ["S", "M", "L"], ordered=True)
-    pd.DataFrame({"tags": [[1], [2]], "size": size, "y": [1, 2]}).to_feather(tmp_path / "t")
+    pd.DataFrame({"tags": [[1], [2, 3]], "size": size, "y": [1, 2]}).to_feather(tmp_path / "t")
     assert read_training(tmp_path / "t", target="y", ignore="tags")[0].schema.columns[0].order == ("S", "M", "L")
     with pytest.raises(InputError, match="'tags' holds list"):
         read_table(tmp_path / "t")

@@ -31,3 +31,10 @@ def test_a_saved_dataset_still_trains_the_same(version):
     rows, booster = FIXTURES / "v1" / "rows.csv", hgb.Booster(preset="plain", n_estimators=3, min_samples_leaf=2)
     predicted = booster.fit(hgb.Dataset.load(FIXTURES / "datasets" / f"v{version}.bins")).predict(rows)
     np.testing.assert_array_equal(predicted, booster.fit(rows, np.arange(len(predicted)) / 7).predict(rows))
+
+
+def test_a_saved_dataset_of_text_still_trains_the_same():
+    rows, booster = FIXTURES / "datasets" / "v3-text.csv", hgb.Booster(preset="plain", n_estimators=3)
+    predicted = booster.fit(hgb.Dataset.load(rows.with_suffix(".bins"))).predict_proba(rows)
+    assert "text_score" in {feature.kind for feature in booster.model_.features}
+    np.testing.assert_array_equal(predicted, booster.fit(rows, target="y").predict_proba(rows))

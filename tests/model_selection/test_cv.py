@@ -16,7 +16,8 @@ import xgboost
 from sklearn import metrics, model_selection
 
 import hgb
-from hgb.model_selection import folds, quick_preset
+from hgb.model_selection import quick_preset
+from hgb.training.validation.time_order import periods
 from tests.reference import mixed_frame
 
 pytestmark = pytest.mark.filterwarnings("error:Column|Training|Rows|Copies")
@@ -209,7 +210,7 @@ def test_folds_in_time_order_and_from_a_column(tmp_path):
 @pytest.mark.parametrize("seed", range(10))
 def test_no_span_of_time_is_empty(seed):
     times = np.random.default_rng(seed).zipf(1.8, 60) * (-1) ** seed
-    spans = folds.periods(times, 5)
+    spans = periods(times, 5)
     assert set(spans) == set(range(5)) and (np.diff(spans[times.argsort()]) >= 0).all()
 
 

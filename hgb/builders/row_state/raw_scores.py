@@ -58,7 +58,7 @@ class RawScores:
     def add_init_trees(self, trees: list[Tree], init_model: Model) -> None:
         """Add trees that split on an earlier model's features."""
         features, packed = merge([(init_model.features, Trees.pack([tree._replace(round=0) for tree in trees]))])
-        part = replace(init_model, features=features, trees=packed, base_score=0 * init_model.base_score)
+        part = replace(init_model, features=features, trees=packed, base_score=0 * init_model.base_score, trends=())
         self.partitions.map(_add_model, PicklableModel(part), self._schema)
 
 
@@ -69,7 +69,7 @@ def new_scores(page: Page, outputs: int) -> np.ndarray:
 def _reset(page: Page, sent: PicklableModel, schema: Schema) -> None:
     start, offset = sent.model, page.get("label offset")
     scores = page.writable("scores") if "scores" in page.arrays else new_scores(page, len(start.base_score))
-    if len(start.trees):
+    if len(start.trees) or start.trends:
         first = 0
         for piece in page.table(schema).pieces():
             rows = slice(first, first + piece.rows)

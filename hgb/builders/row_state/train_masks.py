@@ -16,21 +16,41 @@ def row_draws(page: Page, seed: int, stream: int) -> np.ndarray:
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class RowRule:
+    heavy_rows: tuple[int, ...] = ()  # which are never held out
+    kept: tuple[int, ...] = ()  # classes that would otherwise have no training row
+
+    def _drawn(self, page: Page) -> np.ndarray:
+        raise NotImplementedError
+
+    def mask(self, page: Page) -> np.ndarray:
+        train_mask = self._drawn(page)
+        train_mask[[row - page.first_row for row in self.heavy_rows if 0 <= row - page.first_row < page.rows]] = True
+        return train_mask | np.isin(page["label"], self.kept) if self.kept else train_mask
+
+
 @dataclass(frozen=True)
-class HashedSplit:
+class HashedSplit(RowRule):
     """Holds out the rows whose draws lie in an interval. A table this large needs no strata to be cut fairly."""
 
     seed: int
     low: float
     high: float
-    heavy_rows: tuple[int, ...] = ()  # which are never held out
-    kept: tuple[int, ...] = ()  # classes that would otherwise have no training row
 
-    def mask(self, page: Page) -> np.ndarray:
+    def _drawn(self, page: Page) -> np.ndarray:
         draws = row_draws(page, self.seed, 0)
-        train_mask = (draws < self.low) | (draws >= self.high)
-        train_mask[[row - page.first_row for row in self.heavy_rows if 0 <= row - page.first_row < page.rows]] = True
-        return train_mask | np.isin(page["label"], self.kept) if self.kept else train_mask
+        return (draws < self.low) | (draws >= self.high)
+
+
+@dataclass(frozen=True)
+class LaterRows(RowRule):
+    """Holds out the periods from `first` on."""
+
+    first: int
+
+    def _drawn(self, page: Page) -> np.ndarray:
+        return page["period"] < self.first
 
 
 @dataclass(frozen=True)
@@ -41,7 +61,7 @@ class HeldOutGroups:
         return np.isin(page["group_ids"], self.ids, invert=True)
 
 
-TrainMask = np.ndarray | HashedSplit | HeldOutGroups
+TrainMask = np.ndarray | RowRule | HeldOutGroups
 
 
 def page_mask(page: Page, train_mask: TrainMask) -> np.ndarray:

@@ -20,7 +20,7 @@ from hgb.io.formats.arrays import from_objects
 from hgb.io.targets import Targets
 from hgb.io.types.casting import join
 from hgb.table.raw_columns import Text
-from hgb.table.table import Categories, Column, Schema, Table, take
+from hgb.table.table import Categories, Column, Schema, Table, in_use, take
 
 SMALLEST_PAGE, LARGEST_PAGE = 1 << 13, 1 << 18
 TARGET_ARRAYS = ("y", "weight", "group", "offset")
@@ -83,7 +83,8 @@ def within(wanted: np.ndarray, first: int, rows: int) -> np.ndarray:
 def _rows_of(page: Page, schema: Schema, every: bool, wanted: np.ndarray) -> list[Column]:
     table = page.table(schema, every)
     rows = within(wanted, page.start if every else page.first_row, table.rows)
-    return [take(column, rows) for column in table.columns]
+    columns: list[Any] = [take(column, rows) for column in table.columns]
+    return [in_use(own) if spec.kind == "text" else own for spec, own in zip(schema.columns, columns, strict=True)]
 
 
 def _piece(worker_pages: WorkerPages, start: int, schema: Schema, every: bool) -> Table | None:

@@ -66,6 +66,8 @@ class Export:
         model = self.model
         if model.offset:
             raise InputError("A model trained with an offset cannot be exported: it would predict without one.")
+        if model.trends:
+            raise InputError("The format cannot hold a trend. Train with trend=None.")
         encoded = {at for feature in model.features if type(feature) is not Number for at in feature.inputs}
         if encoded and not self.transformed:
             names = [model.schema.names[at] for at in sorted(encoded)]

@@ -157,7 +157,7 @@ def from_objects(values: list[Any], origin: Any = "string") -> Raw:
         return Text(np.array([seen.setdefault(value, len(seen)) for value in values], np.int32), list(seen), origin)
     if types == {int} or types == {bool}:
         return Numbers(_whole_numbers(values))
-    absent = np.array([_is_absent(value) for value in values], bool)
+    absent = np.array([is_absent(value) for value in values], bool)
     if absent.any():
         present = from_objects([value for value, gone in zip(values, absent, strict=True) if not gone], origin)
         return pick(present, np.where(absent, -1, np.cumsum(~absent) - 1))
@@ -196,7 +196,7 @@ def _whole_numbers(values: list[int]) -> np.ndarray:
     return np.array([float(str(value)) for value in values])
 
 
-def _is_absent(value: Any) -> bool:
+def is_absent(value: Any) -> bool:
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return True
     return isinstance(value, float | np.generic | decimal.Decimal) and bool(value != value)

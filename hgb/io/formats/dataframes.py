@@ -1,10 +1,30 @@
 """pandas, polars and Arrow tables as sources."""
 
+from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from hgb.io.formats.arrays import EXACT_FLOATS, InMemorySource, Unsupported, from_numpy, from_objects, is_instance, pick
+from hgb.io.formats.arrays import (
+    EXACT_FLOATS,
+    InMemorySource,
+    Unsupported,
+    from_numpy,
+    from_objects,
+    is_absent,
+    is_instance,
+    pick,
+)
+from hgb.io.formats.list_columns import (
+    TAG_SEPARATOR,
+    as_matrix,
+    is_list,
+    is_number_list,
+    list_width,
+    spread_names,
+    width_among,
+)
 from hgb.io.source import Source
 from hgb.table.raw_columns import Raw, Text
 from hgb.table.table import Numbers
@@ -13,13 +33,54 @@ FEW_ROWS = 8  # up to here, one conversion of a whole pandas frame is quicker th
 _MANY_COLUMNS = 16
 
 
-def pandas_source(frame: Any) -> Source:
+def pandas_source(frame: Any, wanted: Collection[str] = ()) -> Source:
+    """`wanted` are a model's columns, which tell the length of lists that are missing in every row."""
     names = [str(name) for name in frame.columns.tolist()]
     source = InMemorySource(names, len(frame), lambda i: from_pandas(frame.iloc[:, i]))
     if len(names) >= _MANY_COLUMNS and _is_one_array(frame):
         matrix = frame.to_numpy()
         source.read = lambda i: from_numpy(matrix[:, i])
     source.index = frame.index
+    lists = {}
+    for at, dtype in enumerate(frame.dtypes.tolist()):
+        if (width := wanted and width_among(names[at], wanted)) or (dtype.kind == "O" and _holds_lists(frame, at)):
+            array = _as_arrow(frame.iloc[:, at])
+            if array is not None and (width := width or list_width(array)):
+                lists[names[at]] = array, width
+    return _with_lists_spread(source, lists)
+
+
+def _holds_lists(frame: Any, at: int) -> bool:
+    series = frame.iloc[:, at]
+    if not isinstance(series.dtype, np.dtype):
+        return hasattr(series.dtype, "pyarrow_dtype") and is_number_list(series.dtype.pyarrow_dtype)
+    first = next((value for value in series.to_numpy() if not is_absent(value)), None)
+    return isinstance(first, list | tuple | np.ndarray)
+
+
+def _as_arrow(series: Any) -> Any:
+    """None if Arrow has no type for its values."""
+    import pyarrow as pa
+
+    try:
+        return pa.array(series, from_pandas=True)
+    except pa.ArrowException, OverflowError:
+        return None
+
+
+def _with_lists_spread(source: InMemorySource, lists: dict[str, tuple[Any, int]]) -> Source:
+    """`lists` has an Arrow array and a width for some of the columns."""
+    if not lists:
+        return source
+    read_whole, matrix = source.read, cache(lambda name: as_matrix(name, *lists[name]))
+    source.list_widths = widths = {name: width for name, (_, width) in lists.items()}
+    places = [(at, name, place) for at, name in enumerate(source.names) for place in range(widths.get(name, 1))]
+
+    def read(index: int) -> Raw:
+        at, name, place = places[index]
+        return Numbers(matrix(name)[place]) if name in lists else read_whole(at)
+
+    source.names, source.read = spread_names(source.names, widths), read
     return source
 
 
@@ -70,11 +131,14 @@ def from_pandas(series: Any) -> Raw:
         # With a None among them, pandas compares strings whole, not as C strings that end at a NUL or a surrogate.
         codes, distinct = pd.factorize(np.append(series.to_numpy(object), np.array([None])))
     except TypeError:
+        if (array := _as_arrow(series)) is not None:
+            return from_arrow(array)
         raise Unsupported("lists or other containers") from None
     return pick(from_objects(distinct.tolist()), codes[:-1])
 
 
-def arrow_source(data: Any) -> Source:
+def arrow_source(data: Any, widths: Mapping[str, int] | None = None) -> Source:
+    """`widths` are those of its lists, if it is one block of several."""
     import pyarrow as pa
 
     if is_instance(data, "polars", "LazyFrame"):
@@ -84,7 +148,12 @@ def arrow_source(data: Any) -> Source:
     else:
         table = pa.table(data)
     table = table.drop_columns(stored_index(table.schema))
-    return InMemorySource(table.column_names, table.num_rows, lambda i: from_arrow(table.column(i)))
+    source = InMemorySource(table.column_names, table.num_rows, lambda i: from_arrow(table.column(i)))
+    lists = {}
+    for at, field in enumerate(table.schema):
+        if is_number_list(field.type):
+            lists[field.name] = table[at], list_width(table[at]) if widths is None else widths.get(field.name, 0)
+    return _with_lists_spread(source, {name: own for name, own in lists.items() if own[1]})
 
 
 def _wide_integers(schema: Any) -> list[str]:
@@ -129,6 +198,10 @@ def _from_arrow(array: Any) -> Raw:
         if found.extension_name.startswith("pandas."):  # periods and intervals
             return from_pandas(pa.chunked_array(array if isinstance(array, pa.ChunkedArray) else [array]).to_pandas())
         return from_arrow(array.cast(found.storage_type))
+    if is_list(found, types.is_string, types.is_large_string, types.is_string_view, types.is_null):
+        import pyarrow.compute as pc
+
+        return from_arrow(pc.binary_join(array.cast(pa.large_list(pa.string())), TAG_SEPARATOR))
     if types.is_string_view(found) and pa.cpp_version_info.major < 18:  # which cannot cast it
         array = pa.array(array.to_numpy(zero_copy_only=False), pa.large_string())
     elif types.is_string(found) or types.is_string_view(found):
@@ -146,7 +219,7 @@ def _from_arrow(array: Any) -> Raw:
         filled = array.fill_null(False if types.is_boolean(found) else 0)
         return Numbers(filled.to_numpy(zero_copy_only=False), array.is_null().to_numpy(zero_copy_only=False))
     if types.is_nested(found):
-        raise Unsupported(found)
+        raise Unsupported("lists of numbers that differ in length" if is_number_list(found) else found)
     if types.is_time64(found):  # Python's times stop at the microsecond
         ticks = array.cast(pa.int64()).to_numpy(zero_copy_only=False)
         return Numbers(ticks / (1e9 if found.unit == "ns" else 1e6))

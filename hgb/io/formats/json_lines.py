@@ -17,6 +17,7 @@ import pyarrow as pa
 from hgb.errors import InputError
 from hgb.io.formats.dataframes import from_arrow
 from hgb.io.formats.line_blocks import line_blocks
+from hgb.io.formats.list_columns import LONGEST_LIST, TAG_SEPARATOR, element_names, spread_names
 from hgb.io.formats.signatures import foreign_format
 from hgb.io.formats.text_cells import cell_text, untyped_text
 from hgb.io.read_options import ReadOptions
@@ -32,14 +33,21 @@ class JsonLinesFile:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path, self.options = path, options
         keys: dict[str, None] = {}
+        lengths: dict[str, set[int]] = {}
         first_rows: list[dict[str, Any]] = []
         for first, lines in line_blocks(path, options):
             rows = self._rows(first, lines)
             keys |= dict.fromkeys(chain.from_iterable(rows))
+            for row in rows if any(b"[" in line for line in lines) else ():
+                for key in (key for key, value in row.items() if _is_list_of(value, int, float, bool, _NULL)):
+                    lengths.setdefault(key, set()).add(len(row[key]))
             first_rows = (first_rows + rows[:2])[:2]
         if len(first_rows) == 1 and _is_whole_table(first_rows[0]):
             raise foreign_format(path, "plain JSON, not JSON Lines")
-        self.names = list(keys)
+        self.list_widths = {
+            key: max(own) for key, own in lengths.items() if len(own) == 1 and 0 < max(own) <= LONGEST_LIST
+        }
+        self.names = spread_names(list(keys), self.list_widths)
 
     def _rows(self, first: int, lines: list[bytes]) -> list[dict[str, Any]]:
         rows, decode = [], json.JSONDecoder().decode
@@ -68,11 +76,22 @@ class JsonLinesFile:
 
     def _block(self, first: int, lines: list[bytes], hints: Mapping[str, ParseHint]) -> Block:
         rows = self._rows(first, lines)
+        for key, width in self.list_widths.items():
+            names = element_names(key, width)
+            for row in rows if not hints.keys().isdisjoint(names) else ():
+                if (value := row.get(key)) is not None and not (type(value) is list and len(value) == width):
+                    raise InputError(
+                        f"Column {key!r} of {self.path} holds lists of {width:,} numbers, and other values."
+                    )
+                row.update(zip(names, value or (), strict=False))
         return Block(len(rows), {key: self._column(key, [row.get(key) for row in rows], hints[key]) for key in hints})
 
     def _column(self, key: str, values: list[Any], hint: ParseHint) -> Raw:
         """A string is as untyped as a CSV's cell, so it counts alike whether or not numbers share its block."""
         types, mark = set(map(type, values)) - {_NULL}, self.options.decimal or "."
+        if list in types:
+            values = [TAG_SEPARATOR.join(value) if _is_list_of(value, str) else value for value in values]
+            types = set(map(type, values)) - {_NULL}
         if types & {list, dict}:
             raise InputError(f"Column {key!r} of {self.path} holds lists or objects, not numbers, text or dates.")
         if hint != "text" and types and types <= {int, float}:
@@ -89,6 +108,10 @@ class JsonLinesFile:
     def where(self, number: int, row: int, skip_blank: bool) -> str:
         first, lines = next(islice(line_blocks(self.path, self.options), number, None))
         return f"line {_filled(first, lines)[row][0]} of {self.path}"
+
+
+def _is_list_of(value: Any, *types: type) -> bool:
+    return type(value) is list and set(map(type, value)) <= set(types)
 
 
 def _filled(first: int, lines: list[bytes]) -> list[tuple[int, bytes]]:

@@ -113,6 +113,7 @@ class Files(Source):
         self._opened: dict[int, TableFile] = {}
         naming = [i for i, file in enumerate(listed) if file.in_folder or formats[i] == formats[0] == "JSON Lines"]
         first = self._file(0).names  # with its repeats, which are reported later
+        self.list_widths = getattr(self._file(0), "list_widths", {})
         known = set(first)
         added = [name for name in dict.fromkeys(chain(*(self._file(i).names for i in naming))) if name not in known]
         known.update(added)

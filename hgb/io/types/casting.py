@@ -7,6 +7,7 @@ import numpy as np
 
 from hgb.io.source import BadValue
 from hgb.table.levels import all_numerals, categories, level
+from hgb.table.missing_levels import without_na_levels
 from hgb.table.raw_columns import MOMENT, Decimals, Raw, Text
 from hgb.table.table import Categories, Column, ColumnSpec, Dates, Numbers, is_missing
 
@@ -22,14 +23,14 @@ def convert(raw: Raw, spec: ColumnSpec) -> Column:
     missing = is_missing(raw)
     if spec.empty or missing.all():
         return _all_missing(len(missing), spec)
-    if spec.kind == "category" and (isinstance(raw, Dates) or (spec.digits is not None and not spec.words)):
+    if spec.has_strings and (isinstance(raw, Dates) or (spec.digits is not None and not spec.words)):
         distinct, codes = np.unique(raw.values, return_inverse=True)
         spelled = [level(value) for value in distinct.tolist()]
         padded = [text.zfill(spec.digits or 0) if text.isdigit() else text for text in spelled]
         return categories(Text(np.where(missing, -1, codes), padded, "category"))
     row = int(missing.argmin())
     found = "a number" if isinstance(raw, Numbers) else "a date"
-    expected = "text" if spec.kind == "category" else f"{spec.kind}s"
+    expected = "text" if spec.has_strings else f"{spec.kind}s"
     raise BadValue(row, f"{raw.values[row]} is {found}, but the column holds {expected}")
 
 
@@ -47,6 +48,8 @@ def _with_levels_in_doubt(raw: Raw, spec: ColumnSpec) -> Column:
 
 
 def _from_text(text: Text, spec: ColumnSpec) -> Column:
+    if spec.kind == "text":
+        return without_na_levels(categories(text))
     if spec.kind == "category":
         if spec.digits and text.origin == "category":  # pandas reads the partition month=01 as the category 1
             text = replace(text, values=[f"{v:0{spec.digits}}" if type(v) is int else v for v in text.as_list()])
@@ -67,7 +70,7 @@ def _from_text(text: Text, spec: ColumnSpec) -> Column:
 
 
 def _all_missing(rows: int, spec: ColumnSpec) -> Column:
-    if spec.kind == "category":
+    if spec.has_strings:
         return Categories(np.full(rows, -1, np.int32), [])
     return Numbers(np.full(rows, np.nan)) if spec.kind == "number" else Dates(np.full(rows, "NaT", MOMENT))
 

@@ -84,6 +84,12 @@ def _matches_among(values: Any, pattern: str, initials: str) -> np.ndarray:
     return found
 
 
+def _is_prose(values: Any) -> np.ndarray:
+    """Ten words or more. Scripts without spaces take two bytes more for each character."""
+    spaces, characters = pc.count_substring(values, " ").to_numpy(), pc.utf8_length(values).to_numpy()
+    return (spaces >= 9) | (pc.binary_length(values).to_numpy() - characters >= 60)
+
+
 def count_forms(text: Text, most_words: int) -> tuple[Counter[str], list[str]]:
     """How many rows have each form that `TypeCounts` weighs, and some distinct values that have none of them."""
     values, rows = pc.utf8_trim_whitespace(text.as_arrow()), text.counts()
@@ -113,6 +119,7 @@ def count_forms(text: Text, most_words: int) -> tuple[Counter[str], list[str]]:
         }
         word &= ~forms["date"]
         forms |= {"bound": word & _matches_among(values, _BOUND, "<>≤≥~"), "code": word & matches(values, _CODE)}
+        forms["prose"] = word & _is_prose(values)
         if forms["date"].any():
             forms["season"] = matches(values, _SEASON)
     counts = Counter({form: int(rows[which].sum()) for form, which in (forms | {"word": word}).items()})

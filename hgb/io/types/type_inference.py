@@ -9,6 +9,7 @@ import numpy as np
 from hgb.errors import InputError
 from hgb.io.read_options import ReadOptions
 from hgb.io.source import ParseHint
+from hgb.table.levels import MANY_LEVELS
 from hgb.table.raw_columns import Decimals, Raw, Text
 from hgb.table.table import ColumnSpec, Dates, Kind, is_missing
 
@@ -24,7 +25,7 @@ class TypeCounts:
     """How many of a column's rows have each form; `parsing.count_forms` defines the forms."""
 
     forms: Counter[str] = field(default_factory=Counter)
-    words: set[str] = field(default_factory=set)  # enough of them to tell whether they are few
+    words: set[str] = field(default_factory=set)  # enough of them to tell whether they are few, or many
     origins: set[str] = field(default_factory=set)
 
     def add(self, raw: Raw) -> None:
@@ -33,7 +34,7 @@ class TypeCounts:
             if raw.origin != "category":
                 from hgb.io.types.text_parsing import count_forms
 
-                forms, words = count_forms(raw, FEW_WORDS + 1)
+                forms, words = count_forms(raw, MANY_LEVELS + 1)
                 self.merge(TypeCounts(forms, set(words)))
             return
         present = len(raw.values) - int(np.count_nonzero(is_missing(raw)))
@@ -45,7 +46,7 @@ class TypeCounts:
 
     def merge(self, other: TypeCounts) -> None:
         self.forms.update(other.forms)
-        self.words = set(sorted(self.words | other.words)[: FEW_WORDS + 1])
+        self.words = set(sorted(self.words | other.words)[: MANY_LEVELS + 1])
         self.origins |= other.origins
 
     @property
@@ -68,6 +69,8 @@ class TypeCounts:
         forms, present = self.forms, self.present
         if "category" in self.origins or (forms["season"] and forms["season"] == present):
             return "category"
+        if 2 * forms["prose"] > present and len(self.words) > MANY_LEVELS:
+            return "text"
         if self._are_measurements():
             return "number"
         if "string" in self.origins:
@@ -125,7 +128,7 @@ def decide(
         elif chosen[name] == "date":
             specs[name] = ColumnSpec(name, "date", dayfirst=first_given(options.dayfirst, seen.dayfirst))
         else:
-            specs[name] = ColumnSpec(name, "category")
+            specs[name] = ColumnSpec(name, chosen[name])
     return specs
 
 

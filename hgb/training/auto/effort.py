@@ -9,6 +9,7 @@ from hgb.training.training_set import TrainingSet
 
 WIDE_FEATURES = 2000  # histograms, not rows, take a wide table's time and memory, so it gets fewer folds and no pairs
 EFFECTIVE_ROWS, UNEVEN_CELLS = 400, 3e6  # up to this size, a table whose loss few rows hold gets more folds
+SPAN, SPANS = 0.12, 3  # with `time`, trials hold out this share of the rows, then twice that, and so on
 LEAF_ROWS = 150  # that take as long as a leaf's search for a split
 
 
@@ -43,3 +44,8 @@ EFFORTS = {
 
 def held_out_fraction(rows: int) -> float:
     return float(np.clip(30_000 / rows, 0.03, 0.2))
+
+
+def spans(features: int, fraction: float) -> int:
+    """Each is predicted from a third of the rows at least."""
+    return max(1, min(SPANS, int(2 / 3 / fraction), WIDE_FEATURES // features))

@@ -39,18 +39,21 @@ def plan(context: FitContext, params: dict[str, Any], unfinished: dict[str, Any]
 def _run_trials(context: FitContext, params: dict[str, Any]) -> Plan:
     """Trials choose the features and the rounds. On a large table they see a sample, and the final run stops itself."""
     train_set, user_params = context.train_set, context.user_params
-    if (column := group_column(train_set)) is not None or is_aggregated(train_set):
+    column = None if train_set.time else group_column(train_set)
+    if column is not None or is_aggregated(train_set):
         if column is not None:
             context.state.notices.append(fit_warnings.group_is_a_feature(column))
         params = params | presets.plain_settings(train_set, user_params) | presets.plain_length(user_params)
         return Plan(params | _stopping(context, params, is_large=False))
-    if user_params["preset"] == "fast" and train_set.bins.rows >= FAST_ROWS:
+    if user_params["preset"] == "fast" and train_set.bins.rows >= FAST_ROWS and not train_set.time:
         return Plan(params | _choose_levels(context, params) | _brief_stopping(context))
     is_large = train_set.bins.rows > LARGE_ROWS
     search = TrialSearch(_sample(context) if is_large else context)
     try:
         if is_large:
             params = params | search.changes(params["learning_rate"], is_sample=True)
+            if train_set.time and not train_set.evals:  # a run that stopped itself would never learn the latest rows
+                return Plan(TrialSearch(context).choose_length(params), search.best)
         else:
             params = _within_limits(context, search.choose(params), search.best)
     except KeyboardInterrupt:

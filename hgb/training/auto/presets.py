@@ -1,5 +1,6 @@
 """The rules by which a preset fills in parameters before any training. docs/accuracy.md gives their reasons."""
 
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,16 @@ from hgb.errors import InputError
 from hgb.io.formats.arrays import is_sparse
 from hgb.losses.loss import Labels
 from hgb.params import PARAMETERS, Settings
-from hgb.training import metadata
+from hgb.training import constraints, metadata
 from hgb.training.auto.outliers import can_have_outliers, heavy_rows
 from hgb.training.ensembles.seed_averaging import members_of
+from hgb.training.feature_engineering.trend_fitting import can_have_trend
 from hgb.training.training_set import TrainingSet
 
-DERIVED = "category_pairs", "number_pairs", "fine_columns", "projections", "neighbours", "kernel_scores"
+DERIVED = "category_pairs", "number_pairs", "date_pairs", "fine_columns", "projections", "neighbours", "kernel_scores"
 CONSTRAINTS = "monotone_constraints", "interaction_constraints"
 
+_DATE_PAIRS = 15
 _NOT_INHERITED = (
     "preset",
     "objective",
@@ -96,7 +99,7 @@ def _balanced(train_set: TrainingSet, user_params: dict[str, Any]) -> dict[str, 
     # Weights add no evidence, so penalties grow with them.
     unit = 1.0 if labels.weight is None else float(labels.weight[labels.weight > 0].mean())
     shared = outputs > 1 and train_set.loss.classifies and user_params.get("monotone_constraints") is None
-    chosen = {
+    chosen: dict[str, Any] = {
         "max_leaves": int(np.clip(31 * (rows / 40_000) ** 0.7, 31, 255)),
         "min_samples_leaf": int(np.clip(rows // 20, 1, 5) * np.clip(unit, 1, train_set.count / rows)),
         "reg_lambda": unit * (min(1.0, 3 * (3 / outputs) ** 1.5) if shared else 1.0 if rows < 100_000 else 15.0),
@@ -109,6 +112,8 @@ def _balanced(train_set: TrainingSet, user_params: dict[str, Any]) -> dict[str, 
         "vector_leaves": shared,
         "target_statistics": True,
     }
+    if pairs := _date_pairs(train_set, user_params):
+        chosen["date_pairs"] = pairs
     if len(heavy_rows(train_set)) and not train_set.init_model:  # from a start at their targets, Newton steps overshoot
         chosen["base_score"] = train_set.loss.start(
             train_set.without(heavy_rows(train_set)).train.labels, outputs
@@ -121,6 +126,19 @@ def _balanced(train_set: TrainingSet, user_params: dict[str, Any]) -> dict[str, 
     if user_params["preset"] == "fast":
         chosen |= _faster(rows, chosen, user_params)
     return chosen
+
+
+def _date_pairs(train_set: TrainingSet, user_params: dict[str, Any]) -> list[list[str]]:
+    """Each date less the time, if that is given, and then the other pairs."""
+    schema, time = train_set.schema, train_set.time and train_set.time.name
+    dates = [at for at, spec in enumerate(schema.columns) if spec.kind == "date"]
+    if len(dates) < 2:
+        return []
+    monotone = constraints.monotone_by_column(user_params.get("monotone_constraints"), schema)
+    groups = constraints.column_groups(user_params.get("interaction_constraints"), schema)
+    pairs = combinations(sorted(dates, key=lambda at: schema.names[at] != time), 2)
+    allowed = islice((pair for pair in pairs if constraints.may_derive(pair, monotone, groups)), _DATE_PAIRS)
+    return [[schema.names[second], schema.names[first]] for first, second in allowed]
 
 
 def _faster(rows: int, balanced: dict[str, Any], user_params: dict[str, Any]) -> dict[str, Any]:
@@ -237,6 +255,10 @@ def check(train_set: TrainingSet, user_params: dict[str, Any], settings: Setting
         and settings.dropout_rate
         and settings.n_models > 1
         and not members_of(init_model, settings.n_models),
+        "trend cannot take effect with init_model, which has its own start.": init_model and user_params.get("trend"),
+        f"trend cannot take effect with objective={train_set.loss.name!r}.": settings.trend
+        and not can_have_trend(train_set.loss),
+        "trend_damping cannot take effect without trend.": user_params.get("trend_damping") and not settings.trend,
         "keep_levels=False cannot take effect without target_statistics.": user_params.get("keep_levels") is False
         and not settings.target_statistics,
         f"skip_outliers cannot take effect with objective={train_set.loss.name!r}.": settings.skip_outliers

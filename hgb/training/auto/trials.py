@@ -8,11 +8,13 @@ import numpy as np
 
 from hgb.binning.binarize import MAX_BINS
 from hgb.binning.features import Number
+from hgb.builders.row_state.train_masks import page_mask
+from hgb.dataset.partitions import concatenated
 from hgb.io.formats.arrays import is_sparse
 from hgb.metrics.metric_registry import choose_metrics, loss_first
-from hgb.params import Settings
-from hgb.training.auto import presets
-from hgb.training.auto.effort import EFFORTS, LEAF_ROWS, WIDE_FEATURES, held_out_fraction
+from hgb.params import DATE_PARTS, Settings
+from hgb.training.auto import presets, time_search
+from hgb.training.auto.effort import EFFORTS, LEAF_ROWS, SPAN, WIDE_FEATURES, held_out_fraction, spans
 from hgb.training.auto.final_models import plan_models, shared_parameters
 from hgb.training.auto.view_selection import Candidate, Candidates, views_of
 from hgb.training.ensembles.seed_averaging import SeedAverage
@@ -22,7 +24,7 @@ from hgb.training.fit_context import FitContext
 from hgb.training.loop import HELD_OUT, OutOfTime, TrainResult, has_separate_outputs, run_rounds
 from hgb.training.metric_evaluation import gathered_labels, gathered_scores
 from hgb.training.validation.validation_limits import holds_out_one_class
-from hgb.training.validation.validation_split import train_masks
+from hgb.training.validation.validation_split import has_later_spans, train_masks
 
 SCREENING_ROWS = 12_000
 RICH_STEPS = 15  # rounds times rate; a longer trial has found much to learn, and finer trees may learn more
@@ -58,11 +60,16 @@ class TrialSearch:
         self._user_params = user_params = context.user_params
         self._state = context.state
         self._effort, self._thorough = EFFORTS[user_params["preset"]], user_params["preset"] == "best"
-        self._fraction = user_params.get("validation_fraction", held_out_fraction(train_set.bins.rows))
+        self._looks_ahead = has_later_spans(train_set)
+        usual = SPAN if self._looks_ahead else held_out_fraction(train_set.bins.rows)
+        self._fraction = user_params.get("validation_fraction", usual)
         folds = self._effort.folds_for(train_set, self._fraction)
+        if self._looks_ahead:
+            folds = spans(len(train_set.features), self._fraction)
         self._masks: list[Any] = train_masks(train_set, user_params.get("random_state", 0), self._fraction, folds)
         self._races = train_set.bins.cells < self._effort.race_cells
         self._candidates = Candidates()
+        self._by_time: dict[bool, float] = {}  # the least loss of trees that may, or may not, split on the time itself
         self.best: Trial | None = None
 
     def _try(self, margin: float = 0.0, **changes: Any) -> bool:
@@ -72,6 +79,9 @@ class TrialSearch:
         if not changes or not self._has_time() or self._is_solved():
             return False
         trial = self._enter(self._run(self.best.params | changes))
+        for own in (self.best, trial) if "date_parts" in changes else ():
+            has_time = "time" in (own.params.get("date_parts") or DATE_PARTS)
+            self._by_time[has_time] = min(own.result.best, self._by_time.get(has_time, np.inf))
         better = trial.result.best < _less(self.best.result.best, margin)
         if better:
             self.best = trial
@@ -149,8 +159,24 @@ class TrialSearch:
         if self.best is None:
             return params | presets.plain_length(self._user_params)
         untried = None if self._effort.race_cells else self._untried_view()
-        planned = plan_models(self._context, self.best.candidate, self._candidates, self._fraction, untried)
+        held_out = self._fraction * ((len(self._masks) + 1) / 2 if self._looks_ahead else 1)
+        planned = plan_models(self._context, self.best.candidate, self._candidates, held_out, untried)
+        if (
+            self._looks_ahead
+            and not {"n_models", "date_parts"} & {*self._user_params}
+            and self._mixes(Settings(**planned))
+        ):
+            planned = time_search.hedged(planned, self._by_time)
         return planned | self._output_rates()
+
+    def choose_length(self, params: dict[str, Any]) -> dict[str, Any]:
+        """`params` with the rounds of one trial on the middle span, which is all that a large table needs."""
+        self._masks = self._masks[len(self._masks) // 2 :][:1]
+        with suppress(OutOfTime):
+            if self._masks:
+                candidate = self._enter(self._run(params)).candidate
+                return plan_models(self._context, candidate, self._candidates, 2 * self._fraction, None)
+        return params | presets.plain_length(self._user_params)
 
     def _coarse_bins(self) -> dict[str, Any]:
         train_set = self._train_set
@@ -185,7 +211,13 @@ class TrialSearch:
         pipeline = self._context.pipeline
         with suppress(OutOfTime):
             has_choice = pipeline.has_choice_of_levels(params)
+            if looks_ahead := self._looks_ahead and not self._train_set.init_model:
+                params = params | time_search.trusted_parts(self._train_set, self._user_params)
             self.best = first = self._enter(self._run(params | {"keep_levels": False} if has_choice else params))
+            if looks_ahead:
+                time_search.try_date_parts(self._try, self._train_set, params)
+                if not {"trend", "trend_damping"} & {*self._user_params}:
+                    time_search.try_trends(self._try, self._train_set, pipeline, first.ensemble.members[0])
             if derives := self._races and not self._train_set.init_model:
                 if found := pair_search.category_pairs(first.ensemble.members[0], pipeline):
                     self._try(category_pairs=found)
@@ -288,7 +320,7 @@ class TrialSearch:
             return []
         if len(self._train_set.features) > WIDE_FEATURES or not self._has_time():
             return []
-        rows = np.flatnonzero(self._masks[0])
+        rows = np.flatnonzero(concatenated(self._train_set.partitions.map(page_mask, self._masks[0])))
         sample = self._train_set.subset(rows[:: len(rows) // SCREENING_ROWS + 1], self._context.pool)
         settings = first.ensemble.settings
         pipeline = FeaturePipeline(sample, settings, self._context.pool)

@@ -9,6 +9,7 @@ import numpy as np
 from hgb.params import PARAMETERS, VIEW_PARAMETERS
 
 VIEW_GAIN = 0.002  # from which different views repay more models
+_SHARED = "vector_leaves", "trend", "trend_damping"  # which no view can change
 _REPEAT_PENALTY = 60  # in rows' worth of loss; few held-out rows say little, and variety is the better guess
 
 
@@ -40,7 +41,7 @@ class Candidates:
         """Go on adding the one that lowers the loss of the average most (Caruana's ensemble selection)."""
         if not first.scores.size:
             return Selection([first] * count, 0.0)
-        alike = [own for own in self.tried if own.params["vector_leaves"] == first.params["vector_leaves"]]
+        alike = [own for own in self.tried if all(own.params.get(name) == first.params.get(name) for name in _SHARED)]
         chosen, total = [first], first.scores
         alone = averaged = self.loss(total)
         for size in range(2, count + 1):

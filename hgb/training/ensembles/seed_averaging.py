@@ -11,7 +11,7 @@ from hgb.builders.in_memory import InMemoryBuilder, build_in_parallel
 from hgb.dataset.partitions import InMemoryPartitions
 from hgb.jit.thread_pool import ThreadPool
 from hgb.metrics.metric_registry import Metric
-from hgb.model.model import Model, average, merge
+from hgb.model.model import Model, average, mean_trends, merge
 from hgb.model.trees import Tree, Trees
 from hgb.params import Settings
 from hgb.training import metadata
@@ -95,7 +95,8 @@ class SeedAverage:
         weights = [1 / count] * (2 * count) if self._own_starts else [1.0] + [1 / count] * count
         model = replace(average(self._parts(snapshot), weights), loss=self.train_set.loss)
         if self._are_folds:
-            return replace(model, base_score=_mean([member.start.base_score for member in self.members]))
+            starts = [member.start for member in self.members]
+            return replace(model, base_score=_mean([own.base_score for own in starts]), trends=mean_trends(starts))
         return model
 
     def _parts(self, snapshot: Snapshot) -> Iterator[Model]:

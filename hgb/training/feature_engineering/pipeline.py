@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hgb.binning.binarize import MAX_BINS
-from hgb.binning.derived_features import OPERATIONS, Arithmetic
-from hgb.binning.features import Feature, Levels, Number
+from hgb.binning.derived_features import OPERATIONS, Arithmetic, DateDifference
+from hgb.binning.features import Calendar, Feature, Levels, Number
+from hgb.binning.text_features import TextLength
 from hgb.builders.row_state.train_masks import TrainMask
 from hgb.dataset.bin_mapper import BinMapper
 from hgb.dataset.bin_table import page_bins
@@ -19,7 +20,9 @@ from hgb.dataset.storage.paged_partitions import Page
 from hgb.errors import InputError
 from hgb.jit.thread_pool import ThreadPool
 from hgb.model.trees import Tree
+from hgb.model.trend import Trend
 from hgb.params import FINEST_BINS, Settings
+from hgb.table.levels import MANY_LEVELS
 from hgb.table.table import Kind, Schema
 from hgb.training import constraints
 from hgb.training.feature_engineering import target_encoding
@@ -27,11 +30,13 @@ from hgb.training.feature_engineering.coarse_bins import coarsened
 from hgb.training.feature_engineering.joint_fitting import FITTERS, Family, store_bins
 from hgb.training.feature_engineering.kernel_start import start_trees
 from hgb.training.feature_engineering.point_sample import draw_points
+from hgb.training.feature_engineering.text_fitting import BYTES_A_CHARACTER, SAMPLED_CHARACTERS, TextFitter
+from hgb.training.feature_engineering.trend_fitting import fit_trend
 from hgb.training.training_set import BinsSize, TrainingSet
 
-MANY_LEVELS = 64  # with more, a search for sets of levels is slow to find each level's own effect
 LEVEL_FEATURES, FEWEST_LEVEL_ROWS = 15, 5  # for the levels that a column's own feature has no bin for
 
+_UNIQUE = 0.95
 _SUMMED_CELLS = 1 << 21  # with more keys, or less memory, each pass over pages takes fewer buckets
 
 
@@ -60,6 +65,12 @@ class FeaturePipeline:
         self._finer: dict[int, Binned] = {}
         self._families: dict[Hashable, tuple[Family, Hashable]] = {}
         self._arithmetic: dict[tuple[int, str, int], tuple[Feature, BinsPlace]] = {}
+        self._differences: dict[tuple[int, int], tuple[Feature, BinsPlace]] = {}
+        self._text_characters = min(SAMPLED_CHARACTERS, (settings.memory_limit or np.inf) / 2 / BYTES_A_CHARACTER)
+        self._text_fitters: dict[int, TextFitter] = {}
+        # These two keep each mask, whose id is in the key.
+        self._texts: dict[Hashable, tuple[TrainMask | None, Binned]] = {}
+        self._trends: dict[Hashable, tuple[TrainMask | None, Trend | None]] = {}
 
     def permits(self, *columns: int) -> bool:
         """Whether the constraints allow a feature derived from these columns."""
@@ -73,7 +84,14 @@ class FeaturePipeline:
             for feature in self._train_set.features
             if isinstance(feature, Levels)
             and np.count_nonzero(self._train_set.level_counts(feature.column)[1]) > MANY_LEVELS
+            and not self._is_unique_text(feature.column)
         }
+
+    def _is_unique_text(self, column: int) -> bool:
+        """Whether it is learned from by its words, and too few of its rows share a level to add to that."""
+        train_set = self._train_set
+        is_text = train_set.schema.columns[column].also_text
+        return is_text and int(np.count_nonzero(train_set.level_counts(column)[1])) > _UNIQUE * train_set.bins.rows
 
     def has_choice_of_levels(self, params: dict[str, Any]) -> bool:
         """Whether `keep_levels` is unset, and would matter."""
@@ -92,6 +110,7 @@ class FeaturePipeline:
             if type(feature) is Number
             or (
                 feature.inputs[0] not in replaced
+                and _is_wanted(feature, settings)
                 and (feature.detail(train_set.schema) is None or self.permits(*feature.inputs))
             )
         ]
@@ -99,12 +118,17 @@ class FeaturePipeline:
             self._pair(pair, "category_pairs", "category") for pair in settings.category_pairs or ()
         ]
         added = self._numbers(settings.number_pairs or ())
+        added += self._date_differences(settings.date_pairs or ())
+        for column in self._text_columns(settings):
+            added += self._text_features(column, train_mask, check)
         added += self._finer_numbers(settings.fine_columns or ())
         for feature in many.values() if settings.keep_levels else ():
             check()
             if feature.column not in self._rarer:
                 self._rarer[feature.column] = self._rarer_levels(feature)
             added += self._rarer[feature.column]
+        if settings.trend and not train_set.init_model:
+            train_set = replace(train_set, trend=self._trend(settings, train_mask))
         with self._branch.branch() as scratch:
             for made in self._statistics(scratch, encoded, seed, train_mask):
                 check()
@@ -117,6 +141,8 @@ class FeaturePipeline:
                     if family and name == "kernel_scores":
                         start = start_trees(train_set, family, len(kept) + len(added), settings)
                     added += [(own, BinsPlace(array, own.index)) for own in family.features] if family else []
+            if not (kept or added):
+                raise InputError("With these values of text_features and date_parts, no column is left to learn from.")
             features = [train_set.features[position] for position in kept]
             coarse = coarsened(features, settings.max_bins, seed) if settings.max_bins < self._max_bins else {}
             if not (added or coarse) and len(kept) == len(train_set.features):
@@ -127,6 +153,47 @@ class FeaturePipeline:
         features += [feature for feature, _ in added]
         size = BinsSize(train_set.bins.rows, cells)
         return replace(train_set.on(stacked), features=features, bins=size, start_trees=start)
+
+    def _text_columns(self, settings: Settings) -> list[int]:
+        """The words of a category are one more target statistic of it."""
+        return [
+            column
+            for column, spec in enumerate(self._train_set.schema.columns if settings.text_features else ())
+            if (spec.kind == "text" or (spec.also_text and settings.target_statistics)) and self.permits(column)
+        ]
+
+    def _text_features(self, column: int, train_mask: TrainMask | None, check: Check) -> Binned:
+        """All runs on the same rows share them."""
+        key = column, id(train_mask)
+        if key not in self._texts:
+            check()
+            if column not in self._text_fitters:
+                self._text_fitters[column] = TextFitter(self._train_set, column, self._seed, self._text_characters)
+            array = "derived", next(self._numbering)
+            features = self._text_fitters[column].fit(self._branch, array, train_mask, self._max_bins, check)
+            self._texts[key] = train_mask, [(feature, BinsPlace(array, row)) for row, feature in enumerate(features)]
+        return self._texts[key][1]
+
+    def _date_differences(self, wanted: Sequence[Any]) -> Binned:
+        pairs = [self._pair(pair, "date_pairs", "date") for pair in wanted]
+        for pair in pairs:
+            if pair not in self._differences:
+                [self._differences[pair]] = self._cut([DateDifference(*pair, np.zeros(0))])
+        return [self._differences[pair] for pair in pairs]
+
+    def _trend(self, settings: Settings, train_mask: TrainMask | None) -> Trend | None:
+        schema, wanted = self._train_set.schema, settings.trend
+        columns = constraints.positions(wanted, schema, "trend")
+        kinds = [schema.columns[column].kind for column in columns]
+        if kinds[0] not in ("date", "number") or kinds[1:] not in ([], ["category"]):
+            raise InputError(f"trend must name a date or number column, and perhaps a category too; got {wanted!r}.")
+        if not self.permits(*columns):
+            raise InputError("trend names a column that the monotone or interaction constraints forbid it.")
+        by, key = columns[1] if columns[1:] else None, (*columns, id(train_mask))
+        if key not in self._trends:
+            self._trends[key] = train_mask, fit_trend(self._train_set, columns[0], by, train_mask).trend
+        trend = self._trends[key][1]
+        return trend and replace(trend, damping=settings.trend_damping)
 
     def _family(
         self, scratch: Partitions, name: str, settings: Settings, seed: int, train_mask: TrainMask | None
@@ -157,8 +224,9 @@ class FeaturePipeline:
     def _importance(self, wanted: Any, parameter: str) -> dict[int, float]:
         schema = self._train_set.schema
         columns = constraints.positions(wanted, schema, parameter)
-        if dates := [schema.names[column] for column in columns if schema.columns[column].kind == "date"]:
-            raise InputError(f"{parameter} takes number and category columns, but {dates[0]!r} holds dates.")
+        for spec in (schema.columns[column] for column in columns):
+            if held := {"date": "dates", "text": "text"}.get(spec.kind):
+                raise InputError(f"{parameter} takes number and category columns, but {spec.name!r} holds {held}.")
         if not self.permits(*columns):
             raise InputError(f"{parameter} joins columns that the monotone or interaction constraints keep apart.")
         weights = np.array(list(wanted.values())) if isinstance(wanted, Mapping) else np.ones(len(columns))
@@ -244,12 +312,21 @@ class FeaturePipeline:
             train_set.loss, train_set.train.labels.learned(train_mask), train_set.outputs
         )
         train_set.mark_groups()
-        scratch.map(target_encoding.prepare, encoder, seed, train_mask)
+        by_period = train_set.time_buckets(target_encoding.TIME_BUCKETS, train_mask)
+        scratch.map(target_encoding.prepare, encoder, seed, train_mask, by_period)
         bin_mapper = BinMapper(scratch, train_set.bins.rows, False, self._max_bins, self._pool)
         cells = int(min(_SUMMED_CELLS, train_set.spare / 32 / (self._pool.threads + 4)))
         for indices in encoded:
             features = target_encoding.encode(scratch, train_set.schema, indices, encoder.names, bin_mapper, cells)
+            if train_set.time:
+                features.pop()  # the count, which takes in later rows
             yield [(feature, BinsPlace(("statistics", indices), row)) for row, feature in enumerate(features)]
+
+
+def _is_wanted(feature: Feature, settings: Settings) -> bool:
+    if isinstance(feature, Calendar):
+        return settings.date_parts is None or feature.part in settings.date_parts
+    return settings.text_features or not isinstance(feature, TextLength)
 
 
 def _keep_bins(page: Page, array: Hashable, features: list[Feature], schema: Schema) -> None:

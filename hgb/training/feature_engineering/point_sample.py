@@ -75,7 +75,7 @@ def draw_points(
     by_rank: bool,
 ) -> PointSample | None:
     """About `size` of the rows that `train_mask` marks. None if no column or no target varies among them."""
-    rows = concatenated(train_set.partitions.map(_drawn_rows, train_mask, seed, size / train_set.bins.rows))
+    rows = drawn_rows(train_set, train_mask, seed, size)
     if len(rows) < 2:
         return None
     rows = rows[np.argsort(uniforms(seed, 6, len(rows)), kind="stable")]
@@ -95,6 +95,11 @@ def draw_points(
     by_coordinate = np.repeat([importance[column] for column in standardiser.columns], sizes)
     points = standardiser.points(ColumnCache(table))
     return PointSample(rows, labels, standardiser, points, by_coordinate, targets, weight / weight.mean())
+
+
+def drawn_rows(train_set: TrainingSet, train_mask: TrainMask | None, seed: int, size: float) -> np.ndarray:
+    """Of a sample of about `size` rows, those that have weight and that `train_mask` marks."""
+    return concatenated(train_set.partitions.map(_drawn_rows, train_mask, seed, size / train_set.bins.rows))
 
 
 def _drawn_rows(page: Page, train_mask: TrainMask | None, seed: int, fraction: float) -> np.ndarray:

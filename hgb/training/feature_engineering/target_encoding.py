@@ -1,7 +1,8 @@
 """Target statistics and counts of categories, without a leak.
 
-Rows are assigned to time buckets by a hash. A training row's statistic averages only the rows of earlier buckets, so it
-never holds the row's own target; new rows get the average of all. Both are sums, whatever order rows come in.
+Rows are assigned to time buckets by their times, or else by a hash. A training row's statistic averages only the rows
+of earlier buckets, so it never holds the row's own target; new rows get the average of all. Both are sums, whatever
+order rows come in.
 """
 
 from collections.abc import Callable
@@ -44,14 +45,14 @@ class TargetEncoder:
     bounds: np.ndarray  # on the sum of each term's magnitudes
 
     @classmethod
-    def of(cls, loss: Loss, labels: Summable, outputs: int) -> TargetEncoder:
+    def of(cls, loss: Loss, labels: Summable, outputs: int, most: int = MOST_CHANNELS) -> TargetEncoder:
         """`labels` are those of the training rows."""
         encoder, rows = loss.encoder(labels, outputs), labels.row_count()
         means = labels.mean(lambda part: encoder(part).T)
         variances = labels.mean(
             lambda part: map(lambda column, mean: (column - mean) ** 2, encoder(part).T, means, strict=True)
         )
-        channels = np.sort(np.argsort(-variances, kind="stable")[:MOST_CHANNELS])
+        channels = np.sort(np.argsort(-variances, kind="stable")[:most])
         names = ["mean target" + f" {channel}" * (len(means) > 1) for channel in channels]
         bounds = rows * np.append(np.sqrt(variances[channels]), 1)
         return cls(encoder, channels, names, means[channels], labels.total_weight() / rows, bounds)
@@ -69,10 +70,13 @@ class TargetEncoder:
         return terms
 
 
-def prepare(page: Page, encoder: TargetEncoder, seed: int, train_mask: TrainMask | None) -> None:
+def prepare(page: Page, encoder: TargetEncoder, seed: int, train_mask: TrainMask | None, by_period: Any) -> None:
     """Give each row its terms and its bucket. Rows of one group share a bucket, so they do not see each other."""
     mask = None if train_mask is None else page_mask(page, train_mask)
-    buckets = (row_draws(page, seed, 2) * TIME_BUCKETS).astype(np.uint8)
+    if by_period is None:
+        buckets = (row_draws(page, seed, 2) * TIME_BUCKETS).astype(np.uint8)
+    else:
+        buckets = by_period[page["period"]]
     if mask is not None:
         buckets[~mask] = TIME_BUCKETS  # after all others
     page["buckets"], page["terms"] = buckets, encoder.terms(page_labels(page), mask)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from hgb.builders.row_state.row_groups import GroupCounts
-from hgb.builders.row_state.train_masks import HashedSplit, HeldOutGroups, TrainMask, page_mask
+from hgb.builders.row_state.train_masks import HashedSplit, HeldOutGroups, LaterRows, RowRule, TrainMask, page_mask
 from hgb.dataset import duplicates
 from hgb.dataset.partitions import concatenated
 from hgb.dataset.storage.paged_partitions import Page
@@ -64,10 +65,33 @@ def _absent_strata(train_set: TrainingSet, train_mask: TrainMask) -> np.ndarray:
     )
 
 
+def _keeping(train_set: TrainingSet, rule: RowRule) -> RowRule:
+    rule = replace(rule, heavy_rows=tuple(heavy_rows(train_set).tolist()))
+    return replace(rule, kept=tuple(_absent_strata(train_set, rule).tolist()))
+
+
+def _later_spans(train_set: TrainingSet, _: int, bounds: list[tuple[float, float]]) -> Iterator[TrainMask]:
+    """Each runs to the last row, from the start of a period. The shortest comes first."""
+    sizes = train_set.period_sizes()
+    firsts = np.flatnonzero(sizes)[1:]
+    later = 1 - np.cumsum(sizes)[firsts - 1] / sizes.sum()
+    for first in dict.fromkeys(int(firsts[abs(later - high).argmin()]) for _, high in bounds):
+        yield _keeping(train_set, LaterRows(first))
+
+
+def describe_held_out(train_set: TrainingSet) -> str:
+    if train_set.time and has_later_spans(train_set):
+        return "later spans of " + (repr(train_set.time.name) if train_set.time.name else "time")
+    return "random rows" if train_set.targets.group is None else "random groups"
+
+
+def has_later_spans(train_set: TrainingSet) -> bool:
+    return train_set.time is not None and len(np.flatnonzero(train_set.period_sizes())) > 1
+
+
 def _hashed_masks(train_set: TrainingSet, seed: int, bounds: list[tuple[float, float]]) -> Iterator[TrainMask]:
     for low, high in bounds:
-        rule = HashedSplit(seed, low, high, tuple(heavy_rows(train_set).tolist()))
-        yield replace(rule, kept=tuple(_absent_strata(train_set, rule).tolist()))
+        yield _keeping(train_set, HashedSplit(seed, low, high))
 
 
 def _row_masks(train_set: TrainingSet, seed: int, bounds: list[tuple[float, float]]) -> Iterator[TrainMask]:
@@ -106,12 +130,14 @@ def train_masks(train_set: TrainingSet, seed: int, fraction: float, folds: int) 
     No group straddles a split, and every class stays among the training rows. So does a row whose weight dwarfs the
     rest, or it alone would be measured. The masks of a small table are arrays.
     """
-    make = _group_masks if train_set.mark_groups() else _row_masks
+    make: Any = _group_masks if train_set.mark_groups() else _row_masks
     if (
         train_set.bins.rows > duplicates.SORTED_ROWS
         and train_set.targets.group is None
         and not train_set.loss.couples_rows
     ):
         make = _hashed_masks
+    if has_later_spans(train_set):
+        make = _later_spans
     masks = make(train_set, seed, [(fold * fraction, (fold + 1) * fraction) for fold in range(folds)])
     return [mask for mask in masks if 0 < train_set.partitions.sum(_count_training, mask, 0)[0] < train_set.bins.rows]

@@ -1,4 +1,4 @@
-"""Columns that an experiment reads beside the features: times, fold numbers, ids."""
+"""Columns that are read beside the features: times, fold numbers, ids."""
 
 from typing import Any
 

@@ -48,6 +48,11 @@ def test_single_rows():
         assert model.predict(FRAME[row : row + 1]) == model.predict({"vector": FRAME["vector"][row]}) == expected
 
 
+def test_a_few_rows_of_tags():
+    model = hgb.Booster(preset="plain", n_estimators=10).fit(FRAME[["tags"]], np.arange(300) % 3 / 2)
+    np.testing.assert_array_equal([model.predict(FRAME[at : at + 1])[0] for at in range(3)], model.predict(FRAME)[:3])
+
+
 @pytest.mark.parametrize("length", [2, 4])
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_another_length_is_refused(frame, length):

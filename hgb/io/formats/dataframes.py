@@ -97,7 +97,8 @@ def few_pandas_rows(frame: Any, all_numbers: bool) -> Source:
 
     def read(index: int) -> Raw:
         # A cell does not show that it is a level, and a level that is not text is spelled by its own type.
-        if isinstance(dtypes[index], np.dtype) or all(type(cell) is str for cell in cells[index]):
+        types = set(map(type, cells[index]))
+        if types == {str} or (isinstance(dtypes[index], np.dtype) and types.isdisjoint((list, np.ndarray))):
             return from_objects(cells[index])
         return from_pandas(frame.iloc[:, index])
 

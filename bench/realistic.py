@@ -58,7 +58,7 @@ def fit_prepared(library, split, threads):
     def prepared(X):
         X = X.assign(**{name: X[name].where(X[name].isin(own.categories)).astype(own) for name, own in dtypes.items()})
         for name in X.select_dtypes("datetime"):
-            parts = {f"{name}_{part}": getattr(X[name].dt, part) for part in ("hour", "dayofweek", "day", "month")}
+            parts = {f"{name}_{part}": getattr(X[name].dt, part) for part in ("hour", "day_of_week", "day", "month")}
             X = X.assign(**parts, **{name: (X[name] - pd.Timestamp(0)).dt.total_seconds()})
         return X
 

@@ -145,7 +145,7 @@ def _keep_blocks(partitions: PagedPartitions, options: ReadOptions, verbose: int
     """What it returns has the blocks' types, and no rows."""
     rows = 0
     with closing(blocks), Bar("Reading rows", None, verbose) as bar:
-        first = [next(blocks)]
+        first = [next(blocks)]  # popped below, so that it is freed like the others
         [page_rows] = partitions.call(_allow_for_text, first[0], options)
         for group in _grouped(chain((first.pop() for _ in range(1)), blocks), page_rows // 4):
             partitions.call(add_blocks, group, rows)

@@ -28,7 +28,7 @@ class ArrowFile:
             self._schema = self._read_schema()
         index = stored_index(self._schema)
         self.names = [name for name in self._schema.names if name not in index]
-        self._block_rows = 1024
+        self._block_rows = 1024  # until the lists' widths are known
         self._starts: list[int] = []
         lists = [field.name for field in self._schema if is_number_list(field.type)]
         self.list_widths = {name: width for name in lists if (width := self._first_width(name))}

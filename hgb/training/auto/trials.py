@@ -63,9 +63,10 @@ class TrialSearch:
         self._looks_ahead = has_later_spans(train_set)
         usual = SPAN if self._looks_ahead else held_out_fraction(train_set.bins.rows)
         self._fraction = user_params.get("validation_fraction", usual)
-        folds = self._effort.folds_for(train_set, self._fraction)
         if self._looks_ahead:
             folds = spans(len(train_set.features), self._fraction)
+        else:
+            folds = self._effort.folds_for(train_set, self._fraction)
         self._masks: list[Any] = train_masks(train_set, user_params.get("random_state", 0), self._fraction, folds)
         self._races = train_set.bins.cells < self._effort.race_cells
         self._candidates = Candidates()

@@ -102,7 +102,7 @@ def cv(
 
         # Folds in time order never train on the latest rows, so one more model learns from them all.
         everything = [] if time is None else [Fold(np.arange(trainer.table.rows), np.arange(0))]
-        done, stopped = _train(trainer, divided + everything, params, quick and time is None, began)
+        done, stopped = _train(trainer, divided + everything, params, quick, began)
         scored = {number: own for number, own in done.items() if number < len(divided)}
         members = [done[len(divided)][0]] if len(divided) in done else [model for model, _ in scored.values()]
         model = average_folds(members, params, stopped)

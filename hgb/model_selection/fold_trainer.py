@@ -88,19 +88,23 @@ class FoldTrainer:
         with pool_for(n_jobs, self.train_set.bins.cells) as pool:
             return nullcontext(self.train_set.subset(places, pool))
 
+    def _is_quick(self, wanted: bool) -> bool:
+        """The quick plan stops on an inner hold-out, which with `time` would cost a fold its latest rows."""
+        return wanted and self.train_set.time is None
+
     def train(self, number: int, rows: np.ndarray, params: dict[str, Any], quick: bool) -> Model:
         """The model of fold `number`, which sees no target but those of `rows`."""
         began = time.monotonic()
         with self._part(rows, params.get("n_jobs")) as part:
             part.weigh_classes(params.get("class_weight"))
             params = _start_for_absent_classes(part) | self._limit | params
-            if quick and runs_trials(params) and params.get("preset", "balanced") == "balanced":
+            if self._is_quick(quick) and runs_trials(params) and params.get("preset", "balanced") == "balanced":
                 params = quick_plan(part, params, number, began, self.halted)
             return fit(part, params, [lambda _: self.halted.is_set()], began, self.room)
 
     def width(self, params: dict[str, Any], quick: bool) -> int:
         """How many folds to train at once. Trial runs cannot be halted from outside, so long ones go one by one."""
-        is_lean = params.get("preset") != "best" and (quick or self.table.rows < SMALL_ROWS)
+        is_lean = params.get("preset") != "best" and (self._is_quick(quick) or self.table.rows < SMALL_ROWS)
         if self.is_bounded or (runs_trials(params) and not is_lean) or callable(params.get("objective")):
             return 1
         return max(1, min(thread_count(params.get("n_jobs")), int(SIDE_BY_SIDE_CELLS // self.train_set.bins.cells)))

@@ -140,6 +140,11 @@ def test_every_interface_trains_the_same_model(tmp_path):
     np.testing.assert_array_equal(hgb.load(tmp_path / "model.hgb").predict(X), expected)
 
 
+def test_tune_trains_its_folds_on_their_latest_rows_too(monkeypatch):
+    monkeypatch.setattr("hgb.model_selection.fold_trainer.quick_plan", lambda *_: pytest.fail("it holds them out"))
+    assert hgb.tune(*sales(rows=300), time="date", folds=1, n_trials=1, max_depth=2)["max_depth"] == 2
+
+
 def test_rows_in_pages_give_the_same_model(monkeypatch):
     X, y = sales(rows=20_000)
     X["shop"] += (np.arange(len(X)) % 100).astype(str)
